@@ -1,0 +1,5 @@
+//! The `wireup` command.
+
+fn main() -> std::process::ExitCode {
+    wireup_cli::main()
+}

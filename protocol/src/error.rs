@@ -1,0 +1,107 @@
+//! Why an operation or a peer failed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What the operating system answered, in a form that hashes and serialises.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    thiserror::Error,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum NetError {
+    /// `ECONNREFUSED`.
+    #[error("connection refused")]
+    Refused,
+    /// `ENETUNREACH`.
+    #[error("no route to the network")]
+    NoRoute,
+    /// `EHOSTUNREACH`.
+    #[error("host unreachable")]
+    HostUnreachable,
+    /// `ETIMEDOUT`.
+    #[error("timed out")]
+    TimedOut,
+    /// `ECONNRESET` or `EPIPE`.
+    #[error("connection reset")]
+    Reset,
+    /// `EADDRINUSE`.
+    #[error("no free port")]
+    AddressInUse,
+    /// `EADDRNOTAVAIL`.
+    #[error("source address or port not available")]
+    AddressNotAvailable,
+    /// `EMFILE` or `ENFILE`.
+    #[error("too many open files")]
+    TooManyOpenFiles,
+    /// `EINVAL`.
+    #[error("invalid argument")]
+    InvalidArgument,
+    /// Anything else.
+    #[error("system error")]
+    Other,
+}
+
+/// Why a node gave up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The protocol found no pair of interfaces or transport to try.
+    Unreachable,
+    /// The dial was refused.
+    Refused,
+    /// There is no route for the dial.
+    NoRoute,
+    /// Nothing holds the address.
+    HostUnreachable,
+    /// Nothing answered in time.
+    TimedOut,
+    /// A connection was closed or reset.
+    Reset,
+    /// Someone other than the peer answered.
+    WrongPeer,
+    /// A transfer made no progress.
+    Stalled,
+    /// Descriptors or ports ran out.
+    Resources,
+    /// The peer broke the protocol, or speaks another version.
+    Protocol,
+    /// The process died.
+    Crashed,
+    /// Any other error of the operating system.
+    System,
+}
+
+impl From<NetError> for Reason {
+    fn from(error: NetError) -> Self {
+        match error {
+            NetError::Refused => Self::Refused,
+            NetError::NoRoute => Self::NoRoute,
+            NetError::HostUnreachable => Self::HostUnreachable,
+            NetError::TimedOut => Self::TimedOut,
+            NetError::Reset => Self::Reset,
+            NetError::AddressInUse | NetError::AddressNotAvailable | NetError::TooManyOpenFiles => {
+                Self::Resources
+            }
+            NetError::InvalidArgument | NetError::Other => Self::System,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

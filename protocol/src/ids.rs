@@ -1,0 +1,67 @@
+//! Names for ranks, handles and links.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub u32);
+    };
+}
+
+number! {
+    /// A process's place in its job, from 0.
+    Rank
+}
+number! {
+    /// A node's handle for a byte stream. Like a descriptor, it is reused once closed.
+    ///
+    /// Dialled streams have even numbers, chosen by the node. Accepted ones have odd numbers,
+    /// chosen by the driver.
+    StreamId
+}
+number! {
+    /// A node's handle for a listener.
+    ListenerId
+}
+
+impl Rank {
+    /// The rank as an index into a table of ranks.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What carries a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Link {
+    /// A byte stream.
+    Stream(StreamId),
+}
+
+/// The kind of a link, as results name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Transport {
+    /// A TCP connection.
+    Tcp,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

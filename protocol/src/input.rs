@@ -1,0 +1,162 @@
+//! What a node is told.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::as_hex;
+use crate::{Bytes, ListenerId, NetError, Nonce, Rank, StreamId};
+
+/// An application message. A protocol carries the tag and the payload unchanged.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Message {
+    /// The application's label, like an MPI tag.
+    pub tag: u64,
+    /// The content, which may be empty.
+    #[serde(with = "as_hex")]
+    pub payload: Bytes,
+}
+
+impl Message {
+    /// The largest payload. A decoder treats a longer one as a protocol error.
+    pub const MAX_LEN: usize = 256 << 20;
+}
+
+/// An event for a node. None is ever given for a handle that the node has closed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Input<T> {
+    /// A listener is ready, or could not be opened.
+    Bound {
+        /// The listener.
+        listener: ListenerId,
+        /// Its port.
+        port: Result<u16, NetError>,
+    },
+    /// A dial got through. The other end may not have accepted it yet.
+    Connected {
+        /// The dialled stream.
+        stream: StreamId,
+        /// The address of this end.
+        local: SocketAddr,
+    },
+    /// A dial failed. The node must still close the stream.
+    DialFailed {
+        /// The dialled stream.
+        stream: StreamId,
+        /// Why.
+        error: NetError,
+        /// Whether the `connect` call itself failed, before anything was sent.
+        at_once: bool,
+    },
+    /// A connection came in.
+    Accepted {
+        /// Where it came in.
+        listener: ListenerId,
+        /// Its new handle.
+        stream: StreamId,
+        /// The address that was dialled.
+        local: SocketAddr,
+        /// Its source, as this host sees it.
+        remote: SocketAddr,
+    },
+    /// A connection is waiting but cannot be accepted. The driver tries again by itself.
+    AcceptFailed {
+        /// Where it is waiting.
+        listener: ListenerId,
+        /// Why.
+        error: NetError,
+    },
+    /// Bytes arrived, split or joined in any way.
+    Read {
+        /// The stream.
+        stream: StreamId,
+        /// At least one byte.
+        #[serde(with = "as_hex")]
+        bytes: Bytes,
+    },
+    /// Answers [`Output::WatchWritable`](crate::Output::WatchWritable).
+    Writable {
+        /// The stream.
+        stream: StreamId,
+    },
+    /// The other end will send no more. The node must still close the stream.
+    End {
+        /// The stream.
+        stream: StreamId,
+    },
+    /// The connection failed, and unread bytes are lost. The node must still close the stream.
+    Broken {
+        /// The stream.
+        stream: StreamId,
+        /// Why.
+        error: NetError,
+    },
+    /// Every rank has entered the fence.
+    Fenced,
+    /// Answers [`Output::Get`](crate::Output::Get).
+    Got {
+        /// The rank that was asked about.
+        rank: Rank,
+        /// What it last published; empty if nothing.
+        #[serde(with = "as_hex")]
+        card: Bytes,
+    },
+    /// Answers [`Output::Nonce`](crate::Output::Nonce), before any other event.
+    Nonce {
+        /// The request's token.
+        token: u64,
+        /// A fresh random value.
+        #[serde(with = "as_hex")]
+        nonce: Nonce,
+    },
+    /// Answers [`Output::Sign`](crate::Output::Sign), before any other event.
+    Signed {
+        /// The request's token.
+        token: u64,
+        /// The tag.
+        #[serde(with = "as_hex")]
+        mac: crate::Mac,
+    },
+    /// Answers [`Output::Verify`](crate::Output::Verify), before any other event.
+    Verified {
+        /// The request's token.
+        token: u64,
+        /// Whether a holder of the job key made the tag.
+        valid: bool,
+    },
+    /// A timer ran out.
+    Fired(T),
+    /// The application wants these peers. Each must end in a link or a reported failure.
+    Connect {
+        /// The peers, with any repeats that the workload has.
+        peers: Vec<Rank>,
+        /// Whether a message for each follows at once, so that a protocol that dials on the first
+        /// send has nothing to do.
+        sends_follow: bool,
+    },
+    /// The application sends a message. It must arrive once, whole and in order.
+    Send {
+        /// The receiver.
+        peer: Rank,
+        /// The message.
+        message: Message,
+    },
+}
+
+impl<T> Input<T> {
+    /// The stream that the event is about, if any.
+    pub fn stream(&self) -> Option<StreamId> {
+        match self {
+            Self::Connected { stream, .. }
+            | Self::DialFailed { stream, .. }
+            | Self::Accepted { stream, .. }
+            | Self::Read { stream, .. }
+            | Self::Writable { stream }
+            | Self::End { stream }
+            | Self::Broken { stream, .. } => Some(*stream),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What a scenario expects of its runs.
+
+use std::collections::BTreeSet;
+
+use super::{Outcome, RunResult};
+use crate::text::{count, list};
+
+/// A scenario's expectations. The default is a connected job with no violation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Expect {
+    /// Every run must end in one of these.
+    pub outcomes: Vec<Outcome>,
+    /// The number of links at the end.
+    pub links: Option<usize>,
+    /// An outcome that a sweep or check must reach.
+    pub sometimes: Option<Outcome>,
+    /// The violations that the scenario is meant to show.
+    pub violations: Option<BTreeSet<String>>,
+}
+
+impl Default for Expect {
+    fn default() -> Self {
+        Self { outcomes: vec![Outcome::Connected], links: None, sometimes: None, violations: None }
+    }
+}
+
+impl Expect {
+    /// Sets a result's `passed` and `unmet`.
+    pub fn judge(&self, result: &mut RunResult) {
+        let mut unmet = Vec::new();
+        let outcome_holds = self.outcomes.contains(&result.outcome);
+        if !outcome_holds {
+            let allowed: Vec<_> = self.outcomes.iter().map(Outcome::to_string).collect();
+            unmet.push(format!("expected {}, got {}", allowed.join(" or "), result.outcome));
+        }
+        // Where a job may connect or fail, the count describes the job that connects.
+        let count_applies =
+            result.outcome == Outcome::Connected || !self.outcomes.contains(&Outcome::Connected);
+        if let Some(links) =
+            self.links.filter(|&links| outcome_holds && count_applies && links != result.link_count)
+        {
+            unmet.push(format!("expected {}, got {}", count(links, "link"), result.link_count));
+        }
+        let seen: BTreeSet<String> =
+            result.violations.iter().map(|violation| violation.name.clone()).collect();
+        let none = BTreeSet::new();
+        let must_connect = self.outcomes.iter().all(|&outcome| outcome == Outcome::Connected);
+        if let Some(expected) =
+            self.violations.as_ref().or(must_connect.then_some(&none)).filter(|e| **e != seen)
+        {
+            let names = |names: &BTreeSet<String>| {
+                if names.is_empty() { "no violation".to_owned() } else { list(names) }
+            };
+            unmet.push(format!("expected {}, got {}", names(expected), names(&seen)));
+        }
+        (result.passed, result.unmet) = (unmet.is_empty(), unmet);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Violation;
+
+    fn unmet(expect: &Expect, outcome: Outcome, violations: &[&str]) -> Vec<String> {
+        let violation = |name: &&str| Violation { name: name.to_string(), detail: String::new() };
+        let violations = violations.iter().map(violation).collect();
+        let mut result = RunResult { outcome, link_count: 2, violations, ..RunResult::default() };
+        expect.judge(&mut result);
+        assert_eq!(result.passed, result.unmet.is_empty());
+        result.unmet
+    }
+
+    #[test]
+    fn a_job_that_must_connect_may_have_no_violation() {
+        let expect = Expect::default();
+        assert!(unmet(&expect, Outcome::Connected, &[]).is_empty());
+        assert_eq!(unmet(&expect, Outcome::Hang, &[]), ["expected connected, got hang"]);
+        assert_eq!(
+            unmet(&expect, Outcome::Connected, &["leak"]),
+            ["expected no violation, got leak"]
+        );
+    }
+
+    #[test]
+    fn a_job_that_may_fail_is_held_only_to_the_violations_given() {
+        let mut expect =
+            Expect { outcomes: vec![Outcome::Connected, Outcome::Hang], ..Expect::default() };
+        assert!(unmet(&expect, Outcome::Connected, &["leak"]).is_empty());
+        expect.violations = Some(["wrong-peer".to_owned()].into());
+        assert!(unmet(&expect, Outcome::Hang, &["wrong-peer", "wrong-peer"]).is_empty());
+        assert_eq!(unmet(&expect, Outcome::Hang, &[]), ["expected wrong-peer, got no violation"]);
+    }
+
+    #[test]
+    fn links_are_counted() {
+        let expect = Expect { links: Some(1), ..Expect::default() };
+        assert_eq!(unmet(&expect, Outcome::Connected, &[]), ["expected 1 link, got 2"]);
+    }
+}

@@ -1,0 +1,437 @@
+//! The one judge of a job, simulated or real.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Awaited, Failure, LinkInfo, Order, Outcome, RunResult, Stuck, Turn, Violation, Warning,
+    Workload,
+};
+use crate::text::size;
+use crate::{Rank, Reason, Shared, Transport};
+
+/// What the verdict is told about a rank.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Report {
+    /// Its node is ready for the workload.
+    Ready,
+    /// It has finished its work, or its turn.
+    Done,
+    /// Its process has died.
+    Crashed {
+        /// Whether it will start again.
+        restarts: bool,
+    },
+    /// See [`Output::Failed`](crate::Output::Failed).
+    Failed {
+        /// The peer given up on.
+        peer: Option<Rank>,
+        /// The kind of failure.
+        reason: Reason,
+        /// A sentence for a person.
+        detail: String,
+    },
+    /// See [`Output::Warn`](crate::Output::Warn).
+    Warning {
+        /// The peer concerned.
+        peer: Option<Rank>,
+        /// A sentence for a person.
+        detail: String,
+    },
+    /// An invariant is broken, as seen by the node, its worker or its driver.
+    Violation {
+        /// A short fixed name.
+        name: Cow<'static, str>,
+        /// A sentence for a person.
+        detail: String,
+    },
+    /// See [`Output::Mark`](crate::Output::Mark).
+    Mark {
+        /// A short fixed name.
+        name: Cow<'static, str>,
+    },
+}
+
+/// One end of a connection that its rank counts as a link when the job ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LinkEnd {
+    /// The same number at both ends of a connection, and at no other.
+    pub connection: u64,
+    /// The rank at this end.
+    pub rank: Rank,
+    /// Who it believes is at the other.
+    pub peer: Rank,
+    /// The link's kind.
+    pub transport: Transport,
+    /// This end's address.
+    pub addr: IpAddr,
+    /// The index of the interface that holds the address.
+    pub interface: u32,
+    /// Whether both ends are open with nothing on its way, so that they have had time to agree.
+    pub at_rest: bool,
+}
+
+impl LinkEnd {
+    /// An end on interface 0 of a connection that may not be at rest.
+    pub fn new(
+        connection: u64,
+        rank: Rank,
+        peer: Rank,
+        transport: Transport,
+        addr: IpAddr,
+    ) -> Self {
+        Self { connection, rank, peer, transport, addr, interface: 0, at_rest: false }
+    }
+}
+
+/// How things stand when a job ends.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Ending {
+    /// The ends of all links.
+    pub links: Vec<LinkEnd>,
+    /// For each waiting rank, the peer and what it is waiting for.
+    pub awaited: Vec<(Rank, Rank, Awaited)>,
+    /// How many links a rail may have; 0 means 1.
+    pub links_per_rail: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Stage {
+    Starting,
+    Working,
+    Done,
+    /// Crashed for good with work undone.
+    Dead,
+}
+
+/// Follows a job through its ranks' reports, hands out turns, and says how it ended.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    workload: Shared<Workload>,
+    stages: Vec<Stage>,
+    unfinished: usize,
+    /// How many of the workload's turns have been handed out.
+    turns_given: usize,
+    turns_to_repeat: VecDeque<Turn>,
+    current_turn: Option<Turn>,
+    failures: Vec<Failure>,
+    violations: BTreeMap<Cow<'static, str>, Vec<String>>,
+    /// The first few between each pair, lower rank first, and those about no peer.
+    warnings: BTreeMap<(Rank, Option<Rank>), Vec<Warning>>,
+    marks: BTreeMap<Cow<'static, str>, u64>,
+}
+
+const WARNINGS_PER_PAIR: usize = 4;
+
+fn unordered(rank: Rank, peer: Option<Rank>) -> (Rank, Option<Rank>) {
+    peer.map_or((rank, None), |peer| (rank.min(peer), Some(rank.max(peer))))
+}
+
+impl Verdict {
+    /// A job whose ranks have not started.
+    pub fn new(workload: &Shared<Workload>) -> Self {
+        let size = workload.size() as usize;
+        Self {
+            workload: workload.clone(),
+            stages: vec![Stage::Starting; size],
+            unfinished: size,
+            turns_given: 0,
+            turns_to_repeat: VecDeque::new(),
+            current_turn: None,
+            failures: Vec::new(),
+            violations: BTreeMap::new(),
+            warnings: BTreeMap::new(),
+            marks: BTreeMap::new(),
+        }
+    }
+
+    /// Takes a report about a rank of the job.
+    pub fn report(&mut self, rank: Rank, report: Report) {
+        let in_turn = self.workload.order() == Order::InTurn;
+        match report {
+            // In turn, a rank has no work but the turns that it is given.
+            Report::Ready => self.enter(rank, if in_turn { Stage::Done } else { Stage::Working }),
+            Report::Done => {
+                self.current_turn.take_if(|turn| turn.from == rank);
+                self.enter(rank, Stage::Done);
+            }
+            Report::Crashed { restarts: true } => {
+                self.enter(rank, Stage::Starting);
+                self.current_turn.take_if(|turn| turn.from == rank);
+                self.turns_to_repeat.retain(|turn| turn.from != rank);
+                let given = (0..self.turns_given).filter_map(|index| self.workload.turn(index));
+                self.turns_to_repeat.extend(given.filter(|turn| turn.from == rank));
+            }
+            Report::Crashed { restarts: false } => {
+                let later = (self.turns_given..).map_while(|index| self.workload.turn(index));
+                let has_turns =
+                    later.chain(self.turns_to_repeat.iter().copied()).any(|turn| turn.from == rank);
+                if has_turns || self.stages.get(rank.index()) != Some(&Stage::Done) {
+                    self.enter(rank, Stage::Dead);
+                }
+            }
+            Report::Failed { peer, reason, detail } => {
+                if self.failures.len() < RunResult::LISTED {
+                    self.failures.push(Failure { rank, peer, reason, detail, cause: None });
+                }
+            }
+            Report::Warning { peer, detail } => {
+                let (known, warning) = (
+                    self.warnings.entry(unordered(rank, peer)).or_default(),
+                    Warning { rank, peer, detail },
+                );
+                if known.len() < WARNINGS_PER_PAIR && !known.contains(&warning) {
+                    known.push(warning);
+                }
+            }
+            Report::Violation { name, detail } => {
+                self.violate(name, format!("rank {rank}: {detail}"))
+            }
+            Report::Mark { name } => *self.marks.entry(name).or_default() += 1,
+        }
+    }
+
+    /// The turn to pass to its sender's [`Worker`](super::Worker), if one can start now.
+    pub fn next_turn(&mut self) -> Option<Turn> {
+        if self.current_turn.is_some() {
+            return None;
+        }
+        let turn =
+            self.pending_turn().filter(|turn| self.stages[turn.from.index()] == Stage::Done)?;
+        if self.turns_to_repeat.pop_front().is_none() {
+            self.turns_given += 1;
+        }
+        self.enter(turn.from, Stage::Working);
+        self.current_turn = Some(turn);
+        Some(turn)
+    }
+
+    /// Whether the whole workload has finished.
+    pub fn is_done(&self) -> bool {
+        self.unfinished == 0 && self.pending_turn().is_none()
+    }
+
+    /// Whether a rank has given up, which ends the job.
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    /// Judges the job. `cause` says what the driver knows of why a rank could not reach a peer, or
+    /// with no peer, of why it is not working.
+    ///
+    /// The fields that describe the run itself, such as its seed, are left for the driver.
+    pub fn conclude(
+        mut self,
+        ending: Ending,
+        cause: impl Fn(Rank, Option<Rank>) -> Vec<String>,
+    ) -> RunResult {
+        let links = self.join(ending.links, ending.links_per_rail.max(1));
+        let in_stage = |stage| {
+            (0..)
+                .map(Rank)
+                .zip(&self.stages)
+                .filter(move |(_, s)| **s == stage)
+                .map(|(rank, _)| rank)
+        };
+        let mut failures = self.failures.clone();
+        if failures.is_empty()
+            && ending.awaited.is_empty()
+            && in_stage(Stage::Starting).next().is_none()
+        {
+            // Nobody waits for these ranks, so only the launcher would notice.
+            let detail = "it crashed before it had done its work".to_owned();
+            let crashed = |rank| Failure {
+                rank,
+                peer: None,
+                reason: Reason::Crashed,
+                detail: detail.clone(),
+                cause: None,
+            };
+            failures.extend(in_stage(Stage::Dead).take(RunResult::LISTED).map(crashed));
+        }
+        let sentence = |parts: Vec<String>| (!parts.is_empty()).then(|| parts.join("; "));
+        for failure in &mut failures {
+            failure.cause = sentence(cause(failure.rank, failure.peer));
+        }
+        let outcome = match failures.first() {
+            Some(failure) if failure.reason == Reason::Unreachable => Outcome::Unreachable,
+            Some(_) => Outcome::Error,
+            None if self.is_done() => Outcome::Connected,
+            None => Outcome::Hang,
+        };
+        let mut waiting: Vec<(Rank, Option<(Rank, Awaited)>)> = Vec::new();
+        if outcome == Outcome::Hang {
+            waiting.extend(in_stage(Stage::Starting).map(|rank| (rank, None)));
+            waiting.extend(
+                ending.awaited.iter().map(|&(rank, peer, awaited)| (rank, Some((peer, awaited)))),
+            );
+        }
+        let stuck = |&(rank, awaited): &(Rank, Option<(Rank, Awaited)>)| {
+            let peer = awaited.map(|(peer, _)| peer);
+            let mut causes = cause(rank, peer);
+            let warnings = self.warnings.get(&unordered(rank, peer)).into_iter().flatten();
+            causes.extend(
+                warnings.map(|warning| format!("at rank {}, {}", warning.rank, warning.detail)),
+            );
+            Stuck {
+                rank,
+                peer,
+                detail: self.describe(awaited.map(|(_, what)| what)),
+                cause: sentence(causes),
+            }
+        };
+        let violation = |(name, details): (&Cow<str>, &Vec<String>)| {
+            details
+                .iter()
+                .map(|detail| Violation { name: name.to_string(), detail: detail.clone() })
+                .collect::<Vec<_>>()
+        };
+        RunResult {
+            format: RunResult::FORMAT,
+            outcome,
+            link_count: links.len(),
+            links,
+            failures,
+            violations: self.violations.iter().flat_map(violation).collect(),
+            stuck_count: waiting.len(),
+            stuck: waiting.iter().take(RunResult::LISTED).map(stuck).collect(),
+            warnings: self.warnings.values().flatten().take(RunResult::LISTED).cloned().collect(),
+            marks: self.marks.iter().map(|(name, &count)| (name.to_string(), count)).collect(),
+            ..RunResult::default()
+        }
+    }
+
+    fn pending_turn(&self) -> Option<Turn> {
+        self.turns_to_repeat.front().copied().or_else(|| self.workload.turn(self.turns_given))
+    }
+
+    fn enter(&mut self, rank: Rank, stage: Stage) {
+        if let Some(old) = self.stages.get_mut(rank.index()) {
+            self.unfinished += usize::from(*old == Stage::Done);
+            self.unfinished -= usize::from(stage == Stage::Done);
+            *old = stage;
+        }
+    }
+
+    fn violate(&mut self, name: Cow<'static, str>, detail: String) {
+        let details = self.violations.entry(name).or_default();
+        if details.len() < RunResult::LISTED {
+            details.push(detail);
+        }
+    }
+
+    fn describe(&self, awaited: Option<Awaited>) -> String {
+        match awaited {
+            None => "never became ready".to_owned(),
+            Some(Awaited::Link) => "waits for a link".to_owned(),
+            Some(Awaited::Answer(round)) => {
+                let len = self.workload.messages().get(round as usize).copied().unwrap_or_default();
+                format!(
+                    "waits for the answer to its {} message of round {}",
+                    size(len as u64),
+                    round + 1
+                )
+            }
+        }
+    }
+
+    /// Joins the two ends of each link, and checks that they agree.
+    fn join(&mut self, mut ends: Vec<LinkEnd>, links_per_rail: u32) -> Vec<LinkInfo> {
+        ends.sort_unstable_by_key(|end| (end.connection, end.rank));
+        let mut links = Vec::with_capacity(ends.len() / 2);
+        for ends in ends.chunk_by(|a, b| a.connection == b.connection) {
+            match *ends {
+                [a, b] if a.peer == b.rank && b.peer == a.rank => {
+                    let link = LinkInfo { a: a.rank, b: b.rank, transport: a.transport, a_addr: a.addr, b_addr: b.addr };
+                    links.push(((a.rank, b.rank, a.transport, a.interface, b.interface), link));
+                }
+                [LinkEnd { rank, peer, addr, at_rest: true, .. }] => self.violate(
+                    "one-sided-link".into(),
+                    format!("rank {rank} has a link from {addr} to rank {peer}, but the other end does not count it as one"),
+                ),
+                [a, b] => self.violate(
+                    "wrong-peer".into(),
+                    format!("ranks {} and {} share a link, but take each other for {} and {}", a.rank, b.rank, b.peer, a.peer),
+                ),
+                _ => {}
+            }
+        }
+        links.sort_unstable();
+        for rail in
+            links.chunk_by(|a, b| a.0 == b.0).filter(|rail| rail.len() > links_per_rail as usize)
+        {
+            let LinkInfo { a, b, a_addr, b_addr, .. } = rail[0].1;
+            let detail = format!(
+                "ranks {a} and {b} have {} links on the rail {a_addr} - {b_addr}",
+                rail.len()
+            );
+            self.violate("duplicate-link".into(), detail);
+        }
+        let mut links: Vec<LinkInfo> = links.into_iter().map(|(_, link)| link).collect();
+        links.sort();
+        links
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Pattern;
+    use crate::testing::ip;
+
+    fn verdict(order: Order) -> Verdict {
+        let mut verdict =
+            Verdict::new(&Shared::new(Workload::new(3, Pattern::AllToAll, order, vec![8])));
+        (0..3).for_each(|rank| verdict.report(Rank(rank), Report::Ready));
+        verdict
+    }
+
+    /// The link count and violations for ends given as (connection, rank, peer, at rest).
+    fn judge(ends: &[(u64, u32, u32, bool)]) -> (usize, Vec<String>) {
+        let end = |&(connection, rank, peer, at_rest)| LinkEnd {
+            at_rest,
+            ..LinkEnd::new(connection, Rank(rank), Rank(peer), Transport::Tcp, ip("10.0.0.1"))
+        };
+        let ending = Ending { links: ends.iter().map(end).collect(), ..Ending::default() };
+        let result = verdict(Order::AtOnce).conclude(ending, |_, _| Vec::new());
+        (result.link_count, result.violations.into_iter().map(|violation| violation.name).collect())
+    }
+
+    #[test]
+    fn both_ends_must_keep_the_same_single_connection() {
+        let link = [(7, 1, 0, true), (7, 0, 1, true)];
+        assert_eq!(judge(&link), (1, vec![]));
+        assert_eq!(judge(&[(7, 0, 1, false)]), (0, vec![]));
+        assert_eq!(judge(&[(7, 0, 1, true)]), (0, vec!["one-sided-link".into()]));
+        assert_eq!(judge(&[(7, 0, 2, true), (7, 1, 0, true)]), (0, vec!["wrong-peer".into()]));
+        assert_eq!(
+            judge(&[link, [(8, 0, 1, true), (8, 1, 0, true)]].concat()),
+            (2, vec!["duplicate-link".into()])
+        );
+    }
+
+    #[test]
+    fn a_restarted_rank_takes_its_turns_again() {
+        let mut verdict = verdict(Order::InTurn);
+        let mut taken = Vec::new();
+        while let Some(turn) = verdict.next_turn() {
+            assert_eq!(verdict.next_turn(), None);
+            taken.push((turn.from.0, turn.to.0));
+            verdict.report(turn.from, Report::Done);
+            if taken.len() == 1 {
+                verdict.report(Rank(0), Report::Crashed { restarts: true });
+                assert_eq!(verdict.next_turn(), None);
+                verdict.report(Rank(0), Report::Ready);
+            }
+        }
+        assert_eq!(taken, [(0, 1), (0, 1), (0, 2), (1, 2)]);
+        assert!(verdict.is_done());
+    }
+}

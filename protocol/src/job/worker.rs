@@ -1,0 +1,321 @@
+//! One rank's part in the workload. It also checks every message that the rank is given.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Order, Report, Turn, Workload};
+use crate::{Input, Message, Output, Rank, Shared};
+
+/// What a rank is still waiting for from a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Awaited {
+    /// A link.
+    Link,
+    /// The answer to its message of this round.
+    Answer(u32),
+}
+
+/// The application at one rank, for one incarnation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Worker {
+    workload: Shared<Workload>,
+    rank: Rank,
+    incarnation: u8,
+    started: bool,
+    peers: BTreeMap<Rank, Peer>,
+    waiting: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Peer {
+    awaited: Option<Awaited>,
+    was_linked: bool,
+    sent: u32,
+    /// The sender's incarnation and the number of its next message, once one has come.
+    next: Option<(u8, u32)>,
+}
+
+/// What a message's tag says.
+#[derive(Clone, Copy)]
+struct Label {
+    /// Counts all messages from one incarnation to one peer.
+    number: u32,
+    round: u32,
+    sender: u8,
+    /// For an answer, the incarnation that asked.
+    asker: Option<u8>,
+}
+
+impl Label {
+    fn pack(self) -> u64 {
+        let asker = self.asker.map_or(0, |asker| 0x100 | u64::from(asker));
+        asker << 52
+            | u64::from(self.sender) << 44
+            | u64::from(self.round) << 24
+            | u64::from(self.number)
+    }
+
+    fn unpack(tag: u64) -> Self {
+        let asker = (tag >> 60 != 0).then_some((tag >> 52) as u8);
+        Self {
+            number: tag as u32 & 0xff_ffff,
+            round: (tag >> 24) as u32 & 0xf_ffff,
+            sender: (tag >> 44) as u8,
+            asker,
+        }
+    }
+}
+
+/// Where a worker's reactions go: inputs for its node, and reports for the verdict.
+struct Sink<'a, T> {
+    inputs: &'a mut VecDeque<Input<T>>,
+    reports: &'a mut Vec<Report>,
+}
+
+impl Worker {
+    /// The most restarts of one rank that a message's tag can tell apart.
+    pub const MAX_RESTARTS: u32 = u8::MAX as u32;
+
+    /// A worker that waits for its node to be ready.
+    pub fn new(workload: &Shared<Workload>, rank: Rank, incarnation: u32) -> Self {
+        let (workload, incarnation) = (workload.clone(), incarnation as u8);
+        Self { workload, rank, incarnation, started: false, peers: BTreeMap::new(), waiting: 0 }
+    }
+
+    /// Takes one of the node's outputs that is meant for the application; others are ignored.
+    pub fn observe<T>(
+        &mut self,
+        output: Output<T>,
+        inputs: &mut VecDeque<Input<T>>,
+        reports: &mut Vec<Report>,
+    ) {
+        let sink = &mut Sink { inputs, reports };
+        match output {
+            Output::Ready if !self.started => {
+                self.started = true;
+                sink.reports.push(Report::Ready);
+                if self.workload.order() == Order::AtOnce {
+                    self.begin(self.workload.peers_of(self.rank), 0, sink);
+                }
+            }
+            Output::LinkUp { peer, .. } => {
+                let state = self.peers.entry(peer).or_default();
+                state.was_linked = true;
+                if state.awaited == Some(Awaited::Link) {
+                    self.finish(peer, sink);
+                }
+            }
+            Output::Deliver { peer, message } => self.delivered(peer, &message, sink),
+            Output::PeerRestarted { peer } => {
+                if let Some(Awaited::Answer(round)) =
+                    self.peers.get(&peer).and_then(|state| state.awaited)
+                {
+                    self.send(peer, round, None, sink);
+                }
+            }
+            Output::Failed { peer, reason, detail } => {
+                sink.reports.push(Report::Failed { peer, reason, detail })
+            }
+            Output::Warn { peer, detail } => sink.reports.push(Report::Warning { peer, detail }),
+            Output::Violation { name, detail } => {
+                sink.reports.push(Report::Violation { name, detail })
+            }
+            Output::Mark { name } => sink.reports.push(Report::Mark { name }),
+            _ => {}
+        }
+    }
+
+    /// Takes a turn that [`Verdict::next_turn`](super::Verdict::next_turn) has given this rank.
+    pub fn take_turn<T>(
+        &mut self,
+        turn: Turn,
+        inputs: &mut VecDeque<Input<T>>,
+        reports: &mut Vec<Report>,
+    ) {
+        self.begin(vec![turn.to], turn.round, &mut Sink { inputs, reports });
+    }
+
+    /// What the rank is still waiting for, by peer.
+    pub fn awaited(&self) -> impl Iterator<Item = (Rank, Awaited)> + '_ {
+        self.peers.iter().filter_map(|(&peer, state)| Some((peer, state.awaited?)))
+    }
+
+    fn begin<T>(&mut self, mut peers: Vec<Rank>, round: u32, sink: &mut Sink<T>) {
+        // A rank reaches itself without a protocol, as through Open MPI's `self` transport.
+        peers.retain(|&peer| peer != self.rank);
+        let sends_follow = !self.workload.messages().is_empty();
+        if round == 0 && !peers.is_empty() {
+            sink.inputs.push_back(Input::Connect { peers: peers.clone(), sends_follow });
+        }
+        for peer in peers {
+            let state = self.peers.entry(peer).or_default();
+            if state.awaited.is_none() && (sends_follow || !state.was_linked) {
+                self.waiting += 1;
+                state.awaited =
+                    Some(if sends_follow { Awaited::Answer(round) } else { Awaited::Link });
+                self.send(peer, round, None, sink);
+            }
+        }
+        if self.waiting == 0 {
+            sink.reports.push(Report::Done);
+        }
+    }
+
+    fn finish<T>(&mut self, peer: Rank, sink: &mut Sink<T>) {
+        self.peers.entry(peer).or_default().awaited = None;
+        self.waiting -= 1;
+        if self.waiting == 0 {
+            sink.reports.push(Report::Done);
+        }
+    }
+
+    fn send<T>(&mut self, peer: Rank, round: u32, asker: Option<u8>, sink: &mut Sink<T>) {
+        let state = self.peers.entry(peer).or_default();
+        let tag = Label { number: state.sent, round, sender: self.incarnation, asker }.pack();
+        if let Some(payload) = self.workload.payload(self.rank, peer, tag, round) {
+            state.sent += 1;
+            sink.inputs.push_back(Input::Send { peer, message: Message { tag, payload } });
+        }
+    }
+
+    fn delivered<T>(&mut self, peer: Rank, message: &Message, sink: &mut Sink<T>) {
+        let label = Label::unpack(message.tag);
+        let mut violation = |name: &'static str, what: String| {
+            sink.reports.push(Report::Violation {
+                name: name.into(),
+                detail: format!("from rank {peer} came {what}"),
+            });
+        };
+        let sent = self.workload.payload(peer, self.rank, message.tag, label.round);
+        if peer.0 >= self.workload.size() || sent.as_ref() != Some(&message.payload) {
+            return violation(
+                "corrupt-message",
+                format!("{} bytes that it never sent", message.payload.len()),
+            );
+        }
+        let state = self.peers.entry(peer).or_default();
+        let expected = match state.next {
+            Some((sender, _)) if label.sender < sender => return,
+            Some((sender, next)) if label.sender == sender => next,
+            // What was sent to this rank's earlier self is rightly lost.
+            None if self.incarnation > 0 => label.number,
+            _ => 0,
+        };
+        if label.number < expected {
+            return violation(
+                "duplicate-message",
+                format!("message {} after message {}", label.number, expected - 1),
+            );
+        }
+        if label.number > expected {
+            violation(
+                "message-order",
+                format!("message {} before message {expected}", label.number),
+            );
+        }
+        state.next = Some((label.sender, label.number + 1));
+        match label.asker {
+            None => self.send(peer, label.round, Some(label.sender), sink),
+            Some(asker)
+                if asker == self.incarnation
+                    && state.awaited == Some(Awaited::Answer(label.round)) =>
+            {
+                let next = label.round + 1;
+                if self.workload.order() == Order::AtOnce
+                    && (next as usize) < self.workload.messages().len()
+                {
+                    state.awaited = Some(Awaited::Answer(next));
+                    self.send(peer, next, None, sink);
+                } else {
+                    self.finish(peer, sink);
+                }
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Pattern;
+
+    struct Rig(Worker, Vec<Report>);
+
+    impl Rig {
+        fn new(rank: u32, incarnation: u32) -> Self {
+            let workload =
+                Shared::new(Workload::new(2, Pattern::Incast, Order::AtOnce, vec![8, 100]));
+            Self(Worker::new(&workload, Rank(rank), incarnation), Vec::new())
+        }
+
+        fn observe(&mut self, output: Output<()>) -> Option<Message> {
+            let mut inputs = VecDeque::new();
+            self.0.observe(output, &mut inputs, &mut self.1);
+            inputs.into_iter().find_map(|input| {
+                if let Input::Send { message, .. } = input { Some(message) } else { None }
+            })
+        }
+
+        fn give(&mut self, message: &Message) -> Option<Message> {
+            self.observe(Output::Deliver {
+                peer: Rank(1 - self.0.rank.0),
+                message: message.clone(),
+            })
+        }
+
+        fn violations(&self) -> Vec<&str> {
+            self.1
+                .iter()
+                .filter_map(|r| {
+                    if let Report::Violation { name, .. } = r { Some(&**name) } else { None }
+                })
+                .collect()
+        }
+    }
+
+    /// Rank 1's two messages to rank 0.
+    fn requests() -> (Rig, Message, Message) {
+        let (mut root, mut sender) = (Rig::new(0, 0), Rig::new(1, 0));
+        let first = sender.observe(Output::Ready).unwrap();
+        let second = sender.give(&root.give(&first).unwrap()).unwrap();
+        (sender, first, second)
+    }
+
+    #[test]
+    fn a_rank_is_done_when_its_last_round_is_answered() {
+        let (mut sender, first, second) = requests();
+        let mut root = Rig::new(0, 0);
+        root.give(&first);
+        assert_eq!(sender.0.awaited().collect::<Vec<_>>(), [(Rank(0), Awaited::Answer(1))]);
+        assert_eq!(sender.give(&root.give(&second).unwrap()), None);
+        assert_eq!(sender.1, [Report::Ready, Report::Done]);
+    }
+
+    #[test]
+    fn repeated_skipped_and_damaged_messages_are_violations() {
+        let (_, first, second) = requests();
+        let cut = Message { payload: first.payload.slice(1..), ..first };
+        for (messages, expected) in [
+            ([&first, &first], "duplicate-message"),
+            ([&cut, &first], "corrupt-message"),
+            ([&second, &cut], "message-order"),
+        ] {
+            let mut root = Rig::new(0, 0);
+            messages.into_iter().for_each(|message| drop(root.give(message)));
+            assert_eq!(root.violations()[0], expected);
+        }
+    }
+
+    #[test]
+    fn an_unanswered_round_is_repeated_to_a_restarted_peer() {
+        let (mut sender, ..) = requests();
+        let mut reborn = Rig::new(0, 1);
+        let repeat = sender.observe(Output::PeerRestarted { peer: Rank(0) }).unwrap();
+        sender.give(&reborn.give(&repeat).unwrap());
+        assert_eq!((reborn.violations(), sender.1.last()), (vec![], Some(&Report::Done)));
+    }
+}

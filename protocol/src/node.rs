@@ -1,0 +1,72 @@
+//! The interface between a protocol and whatever drives it.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::Host;
+use crate::{Bytes, Input, Out, Rank, Shared};
+
+/// One rank's side of a protocol.
+///
+/// A node has no clock and does no I/O, so what it does follows from its inputs alone. The
+/// workload starts once it has called [`Out::ready`].
+pub trait Node: Sized {
+    /// Settings common to all ranks.
+    type Config;
+    /// The names of the node's timers.
+    type Timer: Clone + Ord + Hash + Debug + Serialize;
+
+    /// Starts the rank, or starts it again after a crash.
+    fn start(config: &Self::Config, boot: &Boot, out: &mut Out<Self::Timer>) -> Self;
+
+    /// Reacts to one event.
+    fn handle(&mut self, input: Input<Self::Timer>, out: &mut Out<Self::Timer>);
+
+    /// What rank `from` of some other job would send first to the rank that `target` describes.
+    /// The `stranger` fault sends it, whole or in part.
+    fn foreign_hello(config: &Self::Config, from: Rank, target: &Boot) -> Bytes {
+        let _ = (config, target);
+        Bytes::copy_from_slice(&from.0.to_be_bytes())
+    }
+}
+
+/// What a rank knows when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Boot {
+    /// This rank.
+    pub rank: Rank,
+    /// The number of ranks in the job.
+    pub size: u32,
+    /// How often this rank has been restarted.
+    pub incarnation: u32,
+    /// A public number that tells this job from others.
+    pub job: u32,
+    /// A seed for the node's own random choices.
+    pub seed: u64,
+    /// How many descriptors the process may hold, if that is limited.
+    pub open_files: Option<u32>,
+    /// The host's name, interfaces and routes.
+    pub host: Shared<Host>,
+    /// An address set aside for each rank, for protocols that have no address exchange.
+    pub fixed_addresses: Shared<Vec<SocketAddr>>,
+}
+
+impl Boot {
+    /// A first start, with no limits and no fixed addresses.
+    pub fn new(rank: Rank, size: u32, host: Shared<Host>) -> Self {
+        Self {
+            rank,
+            size,
+            incarnation: 0,
+            job: 0,
+            seed: 0,
+            open_files: None,
+            host,
+            fixed_addresses: Shared::default(),
+        }
+    }
+}

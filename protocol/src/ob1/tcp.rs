@@ -1,0 +1,498 @@
+//! Open MPI's TCP transport: an endpoint for each module and peer, connected by the first send.
+//!
+//! ```text
+//!            send                connected              peer's hello
+//! Closed ──────────► Connecting ──────────► ConnectAck ──────────────► Connected
+//!   ▲ │                   │                     │                        ▲  │
+//!   │ └───────────────────┴─────────────────────┴── inbound dial kept ───┘  │
+//!   └───────── any failure: sends stay queued, and only a new send dials ───┘
+//! ```
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::fragment::Fragment;
+use super::tcp_wire::{Name, header, read_fragment};
+use super::{Card, Event};
+use crate::arbitration::{Decision, Own, Rule};
+use crate::builtin::{Settings, Timer};
+use crate::pairing::{Modules, Pair, Published, Scheme};
+use crate::selection::Figures;
+use crate::text::list;
+use crate::wire::{Unread, pieces};
+use crate::{
+    Boot, Bytes, Input, Link, NetError, Out, Port, Rank, Reason, Shared, StreamId, Transport,
+};
+
+/// `SOMAXCONN`.
+const BACKLOG: u32 = 4096;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct TcpCard {
+    port: u16,
+    addresses: Vec<Published>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TcpBtl {
+    scheme: Scheme,
+    boot: Shared<Boot>,
+    settings: Shared<Settings>,
+    modules: Shared<Modules>,
+    peers: BTreeMap<Rank, Peer>,
+    sockets: BTreeMap<StreamId, Socket>,
+    /// A hello is read with a blocking call, which no time-out ends.
+    blocked_on: Option<StreamId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Peer {
+    port: u16,
+    network_order: bool,
+    /// By module.
+    endpoints: BTreeMap<usize, Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Endpoint {
+    pair: Pair,
+    state: State,
+    stream: Option<StreamId>,
+    queued: Vec<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum State {
+    Closed,
+    Connecting,
+    ConnectAck,
+    Connected,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Socket {
+    role: Role,
+    unread: Unread,
+    /// An end that came while nothing was reading the socket.
+    ended: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Role {
+    Inbound {
+        source: IpAddr,
+    },
+    /// Its hello has been read, and the peer is being looked up.
+    Named {
+        source: IpAddr,
+        peer: Rank,
+    },
+    Offered {
+        peer: Rank,
+        module: usize,
+    },
+    Endpoint {
+        peer: Rank,
+        module: usize,
+    },
+}
+
+impl TcpBtl {
+    pub(super) fn start(
+        scheme: Scheme,
+        settings: &Shared<Settings>,
+        boot: &Shared<Boot>,
+        out: &mut Out<Timer>,
+    ) -> Result<Self, String> {
+        let modules = Modules::new(scheme, &boot.host, &settings.mca)?;
+        modules.warnings().iter().for_each(|warning| out.warn(None, warning));
+        let first_port = settings.mca.number("btl_tcp_port_min_v4") as u16;
+        out.listen(Port::FirstFreeFrom(first_port), settings.backlog.unwrap_or(BACKLOG));
+        Ok(Self {
+            scheme,
+            boot: boot.clone(),
+            settings: settings.clone(),
+            modules: Shared::new(modules),
+            peers: BTreeMap::new(),
+            sockets: BTreeMap::new(),
+            blocked_on: None,
+        })
+    }
+
+    pub(super) fn figures(&self) -> impl Iterator<Item = Figures> {
+        let mca = &self.settings.mca;
+        let (exclusivity, limit) =
+            (mca.number("btl_tcp_exclusivity"), mca.number("btl_tcp_max_send_size"));
+        self.modules.all().iter().map(move |module| Figures {
+            rdma: true,
+            heterogeneous_rdma: true,
+            ..Figures::new(exclusivity, module.bandwidth, module.latency, limit)
+        })
+    }
+
+    pub(super) fn card(&self, port: u16) -> TcpCard {
+        TcpCard { port, addresses: self.modules.published().to_vec() }
+    }
+
+    pub(super) fn blocked_on(&self) -> Option<StreamId> {
+        self.blocked_on
+    }
+
+    /// Pairs the modules with a peer's addresses, and returns those that got one.
+    pub(super) fn add_peer(
+        &mut self,
+        peer: Rank,
+        card: &Card,
+        events: &mut Vec<Event>,
+        out: &mut Out<Timer>,
+    ) -> Vec<usize> {
+        let (port, addresses) =
+            card.tcp.as_ref().map_or((0, &[][..]), |tcp| (tcp.port, &tcp.addresses));
+        let pairs =
+            self.modules.pair(addresses, card.host == self.boot.host.name, peer < self.boot.rank);
+        let endpoint =
+            |pair| Endpoint { pair, state: State::Closed, stream: None, queued: Vec::new() };
+        let paired = pairs
+            .into_iter()
+            .enumerate()
+            .filter_map(|(module, pair)| Some((module, endpoint(pair?))));
+        let endpoints: BTreeMap<_, _> = paired.collect();
+        let reached = endpoints.keys().copied().collect();
+        let network_order = card.big_endian || self.boot.host.big_endian;
+        self.peers.insert(peer, Peer { port, network_order, endpoints });
+
+        let waiting = |(&stream, socket): (&StreamId, &Socket)| match socket.role {
+            Role::Named { source, peer: named } if named == peer => Some((stream, source)),
+            _ => None,
+        };
+        for (stream, source) in self.sockets.iter().filter_map(waiting).collect::<Vec<_>>() {
+            self.offer(stream, source, peer, events, out);
+        }
+        reached
+    }
+
+    pub(super) fn connect(&mut self, peer: Rank, module: usize, out: &mut Out<Timer>) {
+        let Some(port) = self.peers.get(&peer).map(|peer| peer.port) else { return };
+        let Some(endpoint) = self.endpoint(peer, module).filter(|e| e.state == State::Closed)
+        else {
+            return;
+        };
+        let stream = out.dial(peer, SocketAddr::new(endpoint.pair.to, port), endpoint.pair.from);
+        (endpoint.state, endpoint.stream) = (State::Connecting, Some(stream));
+        self.track(stream, Role::Endpoint { peer, module });
+    }
+
+    pub(super) fn send(
+        &mut self,
+        peer: Rank,
+        module: usize,
+        fragment: Fragment,
+        out: &mut Out<Timer>,
+    ) {
+        let Some(network_order) = self.peers.get(&peer).map(|peer| peer.network_order) else {
+            return;
+        };
+        let Some(endpoint) = self.endpoint(peer, module) else { return };
+        let (inner, payload) = fragment.encode();
+        let pieces =
+            pieces([header(inner.len() + payload.len(), network_order), inner].concat(), payload);
+        if let (State::Connected, Some(stream)) = (endpoint.state, endpoint.stream) {
+            pieces.for_each(|piece| out.write(stream, piece));
+        } else {
+            endpoint.queued.extend(pieces);
+            self.connect(peer, module, out);
+        }
+    }
+
+    pub(super) fn handle(
+        &mut self,
+        input: Input<Timer>,
+        events: &mut Vec<Event>,
+        out: &mut Out<Timer>,
+    ) {
+        match input {
+            Input::Accepted { stream, remote, .. } => {
+                self.track(stream, Role::Inbound { source: remote.ip() })
+            }
+            Input::AcceptFailed { error, .. } => out.warn(None, format!("accept failed: {error}")),
+            Input::Connected { stream, .. } => {
+                out.write(stream, self.hello());
+                if let Some((_, endpoint)) = self.owner(stream) {
+                    endpoint.state = State::ConnectAck;
+                }
+            }
+            Input::DialFailed { stream, error, at_once } => {
+                self.dial_failed(stream, error, at_once, out)
+            }
+            Input::Read { stream, bytes } => {
+                if let Some(socket) = self.sockets.get_mut(&stream) {
+                    socket.unread.push(bytes);
+                    self.read(stream, events, out);
+                }
+            }
+            Input::End { stream } | Input::Broken { stream, .. } => self.ended(stream, out),
+            Input::Fired(Timer::Arbitrate(stream)) => self.arbitrate(stream, events, out),
+            _ => {}
+        }
+    }
+
+    /// From 5.0 an endpoint's failure reaches the layer above, which aborts the job.
+    fn reports_errors(&self) -> bool {
+        matches!(self.scheme, Scheme::Ompi5Netlink | Scheme::Ompi5Weighted)
+    }
+
+    fn hello(&self) -> Bytes {
+        Name { job: self.boot.job, rank: self.boot.rank }.hello(self.scheme)
+    }
+
+    fn track(&mut self, stream: StreamId, role: Role) {
+        self.sockets.insert(stream, Socket { role, unread: Unread::default(), ended: false });
+    }
+
+    fn set_role(&mut self, stream: StreamId, role: Role) {
+        self.sockets.entry(stream).and_modify(|socket| socket.role = role);
+    }
+
+    fn endpoint(&mut self, peer: Rank, module: usize) -> Option<&mut Endpoint> {
+        self.peers.get_mut(&peer)?.endpoints.get_mut(&module)
+    }
+
+    fn owner(&mut self, stream: StreamId) -> Option<(Rank, &mut Endpoint)> {
+        let Role::Endpoint { peer, module } = self.sockets.get(&stream)?.role else { return None };
+        Some((peer, self.endpoint(peer, module)?))
+    }
+
+    fn close(&mut self, stream: StreamId, out: &mut Out<Timer>) {
+        if let Some((_, endpoint)) = self.owner(stream) {
+            (endpoint.state, endpoint.stream) = (State::Closed, None);
+        }
+        self.blocked_on.take_if(|blocked_on| *blocked_on == stream);
+        self.sockets.remove(&stream);
+        out.close(stream);
+    }
+
+    /// Closes an endpoint's socket, and tells the layer above or merely warns.
+    fn give_up(
+        &mut self,
+        stream: StreamId,
+        fatal: Option<Reason>,
+        what: &str,
+        out: &mut Out<Timer>,
+    ) {
+        let Some((peer, &mut Endpoint { pair, .. })) = self.owner(stream) else { return };
+        self.close(stream, out);
+        let from = pair.from.map(|from| format!(" from {from}")).unwrap_or_default();
+        let detail = format!("the connection{from} to {} {what}", pair.to);
+        match fatal {
+            Some(reason) => out.fail(peer, reason, detail),
+            None => out.warn(peer, format!("{detail}, and Open MPI does not try again")),
+        }
+    }
+
+    fn dial_failed(
+        &mut self,
+        stream: StreamId,
+        error: NetError,
+        at_once: bool,
+        out: &mut Out<Timer>,
+    ) {
+        let fatal = (at_once || self.reports_errors()).then_some(error.into());
+        self.give_up(stream, fatal, &format!("failed ({error})"), out);
+    }
+
+    fn ended(&mut self, stream: StreamId, out: &mut Out<Timer>) {
+        let Some(socket) = self.sockets.get_mut(&stream) else { return };
+        match socket.role {
+            Role::Inbound { .. } => self.close(stream, out),
+            Role::Named { .. } | Role::Offered { .. } => socket.ended = true,
+            Role::Endpoint { .. } => {
+                if self
+                    .owner(stream)
+                    .is_some_and(|(_, endpoint)| endpoint.state == State::Connected)
+                {
+                    self.give_up(
+                        stream,
+                        self.reports_errors().then_some(Reason::Reset),
+                        "was lost",
+                        out,
+                    );
+                } else {
+                    // A lost tie and a rejected address look the same, so it waits to be dialled.
+                    self.give_up(stream, None, "was closed without a reply", out);
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, stream: StreamId, events: &mut Vec<Event>, out: &mut Out<Timer>) {
+        let connected =
+            self.owner(stream).is_some_and(|(_, endpoint)| endpoint.state == State::Connected);
+        let Some(socket) = self.sockets.get_mut(&stream) else { return };
+        let role = socket.role;
+        match role {
+            Role::Named { .. } | Role::Offered { .. } => return,
+            Role::Endpoint { peer, module } if connected => {
+                return self.read_fragments(stream, peer, module, events, out);
+            }
+            Role::Inbound { .. } | Role::Endpoint { .. } => {}
+        }
+        let hello = Name::read(&mut socket.unread, self.scheme);
+        self.blocked_on = hello.is_none().then_some(stream);
+        match (role, hello) {
+            (Role::Inbound { source }, Some(Ok(name))) => {
+                self.identified(stream, source, name, events, out)
+            }
+            (Role::Inbound { .. }, Some(Err(_))) => self.close(stream, out),
+            (Role::Endpoint { peer, module }, Some(Ok(name))) => {
+                if name == (Name { job: self.boot.job, rank: peer }) {
+                    return self.connected(stream, peer, module, events, out);
+                }
+                let what = format!(
+                    "was answered by rank {} (\"unexpected process identifier\")",
+                    name.rank
+                );
+                self.give_up(
+                    stream,
+                    self.reports_errors().then_some(Reason::WrongPeer),
+                    &what,
+                    out,
+                );
+            }
+            (_, Some(Err(error))) => {
+                self.give_up(stream, None, &format!("was answered with {error}"), out)
+            }
+            _ => {}
+        }
+    }
+
+    fn identified(
+        &mut self,
+        stream: StreamId,
+        source: IpAddr,
+        name: Name,
+        events: &mut Vec<Event>,
+        out: &mut Out<Timer>,
+    ) {
+        let peer = name.rank;
+        if name.job != self.boot.job || peer.0 >= self.boot.size || peer == self.boot.rank {
+            out.warn(None, format!("closed a connection from {source}, whose hello names no other process of this job"));
+            self.close(stream, out);
+        } else if self.peers.contains_key(&peer) {
+            self.offer(stream, source, peer, events, out);
+        } else {
+            self.set_role(stream, Role::Named { source, peer });
+            events.push(Event::NeedsPeer(peer));
+        }
+    }
+
+    /// Only the source address says which endpoint an inbound connection is for.
+    fn offer(
+        &mut self,
+        stream: StreamId,
+        source: IpAddr,
+        peer: Rank,
+        events: &mut Vec<Event>,
+        out: &mut Out<Timer>,
+    ) {
+        let Some(Peer { endpoints, .. }) = self.peers.get_mut(&peer) else { return };
+        let matching = || endpoints.iter().filter(|(_, endpoint)| endpoint.pair.to == source);
+        let closed = matching().find(|(_, endpoint)| endpoint.state == State::Closed);
+        let Some((&module, _)) = closed.or_else(|| matching().next_back()) else {
+            let expected = list(endpoints.values().map(|endpoint| endpoint.pair.to));
+            let expected = if expected.is_empty() { "no address".to_owned() } else { expected };
+            out.warn(peer, format!("dropped an inbound connection from {source}, because it expects rank {peer} at {expected}"));
+            return self.close(stream, out);
+        };
+        if let Some(endpoint) = endpoints.get_mut(&module).filter(|e| e.state == State::Closed) {
+            endpoint.state = State::Connecting;
+        }
+        self.set_role(stream, Role::Offered { peer, module });
+        if matches!(self.scheme, Scheme::Ompi1 | Scheme::Ompi2) {
+            self.arbitrate(stream, events, out);
+        } else {
+            out.set_timer(Timer::Arbitrate(stream), Duration::ZERO);
+        }
+    }
+
+    fn arbitrate(&mut self, stream: StreamId, events: &mut Vec<Event>, out: &mut Out<Timer>) {
+        let Some(Role::Offered { peer, module }) =
+            self.sockets.get(&stream).map(|socket| socket.role)
+        else {
+            return;
+        };
+        let Some(&mut Endpoint { state, stream: ours, pair, .. }) = self.endpoint(peer, module)
+        else {
+            return;
+        };
+        let own = match (ours, state) {
+            (None, _) => Own::Nothing,
+            (Some(_), State::Connected) => Own::Connected,
+            (Some(_), _) => Own::Dialling,
+        };
+        if Rule::LowerDialSurvives.decide(self.boot.rank, peer, own) == Decision::Refuse {
+            if own == Own::Connected {
+                out.warn(peer, format!("closed a dial from {}, because it already has a connection with that address", pair.to));
+            }
+            return self.close(stream, out);
+        }
+        if let Some(ours) = ours {
+            out.mark("crossed dial yielded");
+            self.close(ours, out);
+        }
+        out.write(stream, self.hello());
+        self.set_role(stream, Role::Endpoint { peer, module });
+        self.connected(stream, peer, module, events, out);
+        if self.sockets.get(&stream).is_some_and(|socket| socket.ended) {
+            self.ended(stream, out);
+        }
+    }
+
+    fn connected(
+        &mut self,
+        stream: StreamId,
+        peer: Rank,
+        module: usize,
+        events: &mut Vec<Event>,
+        out: &mut Out<Timer>,
+    ) {
+        let Some(endpoint) = self.endpoint(peer, module) else { return };
+        (endpoint.state, endpoint.stream) = (State::Connected, Some(stream));
+        out.link_up(peer, Link::Stream(stream), Transport::Tcp);
+        endpoint.queued.drain(..).for_each(|piece| out.write(stream, piece));
+        self.read_fragments(stream, peer, module, events, out);
+    }
+
+    fn read_fragments(
+        &mut self,
+        stream: StreamId,
+        peer: Rank,
+        module: usize,
+        events: &mut Vec<Event>,
+        out: &mut Out<Timer>,
+    ) {
+        let (Some(socket), Some(state)) = (self.sockets.get_mut(&stream), self.peers.get(&peer))
+        else {
+            return;
+        };
+        let mca = &self.settings.mca;
+        let buffer =
+            mca.number("btl_tcp_max_send_size").max(mca.number("btl_tcp_eager_limit")) as usize;
+        loop {
+            match read_fragment(&mut socket.unread, state.network_order, buffer) {
+                Ok(Some(fragment)) => events.push(Event::Received { peer, module, fragment }),
+                Ok(None) => return,
+                Err(error) => {
+                    return self.give_up(
+                        stream,
+                        Some(Reason::Protocol),
+                        &format!("carried {error}"),
+                        out,
+                    );
+                }
+            }
+        }
+    }
+}

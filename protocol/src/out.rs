@@ -1,0 +1,203 @@
+//! The collector through which a node speaks.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::{
+    Bytes, Link, ListenerId, Mac, Message, Output, Port, Rank, Reason, StreamId, Transport,
+};
+
+/// Collects a node's [`Output`]s and numbers its new handles. A driver keeps one for each node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Out<T> {
+    outputs: Vec<Output<T>>,
+    dials: Numbers,
+    listeners: Numbers,
+}
+
+impl<T> Default for Out<T> {
+    fn default() -> Self {
+        Self { outputs: Vec::new(), dials: Numbers::default(), listeners: Numbers::default() }
+    }
+}
+
+impl<T> Out<T> {
+    /// For drivers: the outputs that have not been carried out yet.
+    pub fn outputs(&mut self) -> &mut Vec<Output<T>> {
+        &mut self.outputs
+    }
+
+    /// See [`Output::Listen`].
+    pub fn listen(&mut self, port: Port, backlog: u32) -> ListenerId {
+        let listener = ListenerId(self.listeners.take());
+        self.outputs.push(Output::Listen { listener, port, backlog });
+        listener
+    }
+
+    /// See [`Output::CloseListener`].
+    pub fn close_listener(&mut self, listener: ListenerId) {
+        self.listeners.give_back(listener.0);
+        self.outputs.push(Output::CloseListener { listener });
+    }
+
+    /// See [`Output::Dial`].
+    pub fn dial(&mut self, peer: Rank, to: SocketAddr, from: Option<IpAddr>) -> StreamId {
+        let stream = StreamId(self.dials.take() * 2);
+        self.outputs.push(Output::Dial { stream, peer, to, from });
+        stream
+    }
+
+    /// See [`Output::Write`].
+    pub fn write(&mut self, stream: StreamId, bytes: impl Into<Bytes>) {
+        self.outputs.push(Output::Write { stream, bytes: bytes.into() });
+    }
+
+    /// See [`Output::WatchWritable`].
+    pub fn watch_writable(&mut self, stream: StreamId) {
+        self.outputs.push(Output::WatchWritable { stream });
+    }
+
+    /// See [`Output::Shutdown`].
+    pub fn shutdown(&mut self, stream: StreamId) {
+        self.outputs.push(Output::Shutdown { stream });
+    }
+
+    /// See [`Output::Close`].
+    pub fn close(&mut self, stream: StreamId) {
+        if stream.0.is_multiple_of(2) {
+            self.dials.give_back(stream.0 / 2);
+        }
+        self.outputs.push(Output::Close { stream });
+    }
+
+    /// See [`Output::Put`].
+    pub fn put(&mut self, card: impl Into<Bytes>) {
+        self.outputs.push(Output::Put { card: card.into() });
+    }
+
+    /// See [`Output::Fence`].
+    pub fn fence(&mut self) {
+        self.outputs.push(Output::Fence);
+    }
+
+    /// See [`Output::Get`].
+    pub fn get(&mut self, rank: Rank) {
+        self.outputs.push(Output::Get { rank });
+    }
+
+    /// See [`Output::Nonce`].
+    pub fn nonce(&mut self, token: u64) {
+        self.outputs.push(Output::Nonce { token });
+    }
+
+    /// See [`Output::Sign`].
+    pub fn sign(&mut self, token: u64, data: impl Into<Bytes>) {
+        self.outputs.push(Output::Sign { token, data: data.into() });
+    }
+
+    /// See [`Output::Verify`].
+    pub fn verify(&mut self, token: u64, data: impl Into<Bytes>, mac: Mac) {
+        self.outputs.push(Output::Verify { token, data: data.into(), mac });
+    }
+
+    /// See [`Output::SetTimer`].
+    pub fn set_timer(&mut self, timer: T, after: Duration) {
+        self.outputs.push(Output::SetTimer { timer, after });
+    }
+
+    /// See [`Output::CancelTimer`].
+    pub fn cancel_timer(&mut self, timer: T) {
+        self.outputs.push(Output::CancelTimer { timer });
+    }
+
+    /// See [`Output::Ready`].
+    pub fn ready(&mut self) {
+        self.outputs.push(Output::Ready);
+    }
+
+    /// See [`Output::LinkUp`].
+    pub fn link_up(&mut self, peer: Rank, link: Link, transport: Transport) {
+        self.outputs.push(Output::LinkUp { peer, link, transport });
+    }
+
+    /// See [`Output::LinkDown`].
+    pub fn link_down(&mut self, link: Link) {
+        self.outputs.push(Output::LinkDown { link });
+    }
+
+    /// See [`Output::PeerRestarted`].
+    pub fn peer_restarted(&mut self, peer: Rank) {
+        self.outputs.push(Output::PeerRestarted { peer });
+    }
+
+    /// See [`Output::Failed`].
+    pub fn fail(
+        &mut self,
+        peer: impl Into<Option<Rank>>,
+        reason: Reason,
+        detail: impl Into<String>,
+    ) {
+        self.outputs.push(Output::Failed { peer: peer.into(), reason, detail: detail.into() });
+    }
+
+    /// See [`Output::Deliver`].
+    pub fn deliver(&mut self, peer: Rank, message: Message) {
+        self.outputs.push(Output::Deliver { peer, message });
+    }
+
+    /// See [`Output::Warn`].
+    pub fn warn(&mut self, peer: impl Into<Option<Rank>>, detail: impl Into<String>) {
+        self.outputs.push(Output::Warn { peer: peer.into(), detail: detail.into() });
+    }
+
+    /// See [`Output::Violation`].
+    pub fn violation(&mut self, name: impl Into<Cow<'static, str>>, detail: impl Into<String>) {
+        self.outputs.push(Output::Violation { name: name.into(), detail: detail.into() });
+    }
+
+    /// See [`Output::Mark`].
+    pub fn mark(&mut self, name: impl Into<Cow<'static, str>>) {
+        self.outputs.push(Output::Mark { name: name.into() });
+    }
+}
+
+/// Hands out the lowest free number, so that a node that returns to a state holds the same handles.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Numbers {
+    taken: SmallVec<[u64; 2]>,
+}
+
+impl Numbers {
+    fn take(&mut self) -> u32 {
+        let word = self.taken.iter().position(|&word| word != u64::MAX).unwrap_or_else(|| {
+            self.taken.push(0);
+            self.taken.len() - 1
+        });
+        let bit = self.taken[word].trailing_ones();
+        self.taken[word] |= 1 << bit;
+        word as u32 * u64::BITS + bit
+    }
+
+    fn give_back(&mut self, number: u32) {
+        if let Some(word) = self.taken.get_mut((number / u64::BITS) as usize) {
+            *word &= !(1 << (number % u64::BITS));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_free_number_is_reused() {
+        let mut numbers = Numbers::default();
+        assert!((0..200).all(|expected| numbers.take() == expected));
+        numbers.give_back(130);
+        numbers.give_back(7);
+        assert_eq!([numbers.take(), numbers.take(), numbers.take()], [7, 130, 200]);
+    }
+}

@@ -1,0 +1,185 @@
+//! What a node asks for and reports.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::as_hex;
+use crate::{Bytes, Link, ListenerId, Mac, Message, Rank, Reason, StreamId, Transport};
+
+/// How a listener's port is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Port {
+    /// The system picks.
+    Any,
+    /// This port or none.
+    Exactly(u16),
+    /// The first free port from this one upward.
+    FirstFreeFrom(u16),
+}
+
+/// A request or report from a node, made through the method of [`Out`](crate::Out) of like name.
+/// Drivers carry them out in order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Output<T> {
+    /// Listen for streams on every address of the host.
+    Listen {
+        /// The new handle.
+        listener: ListenerId,
+        /// Which port.
+        port: Port,
+        /// How many connections may wait to be accepted.
+        backlog: u32,
+    },
+    /// Stop listening.
+    CloseListener {
+        /// The listener.
+        listener: ListenerId,
+    },
+    /// Open a stream.
+    Dial {
+        /// The new handle.
+        stream: StreamId,
+        /// The rank that the node hopes to reach. It serves only to explain failures.
+        peer: Rank,
+        /// The destination.
+        to: SocketAddr,
+        /// The address to bind first, or none to let the kernel choose.
+        from: Option<IpAddr>,
+    },
+    /// Send bytes on a connected stream. The driver queues what the kernel cannot take yet.
+    Write {
+        /// The stream.
+        stream: StreamId,
+        /// The bytes.
+        #[serde(with = "as_hex")]
+        bytes: Bytes,
+    },
+    /// Tell the node once when the kernel has taken everything written so far.
+    WatchWritable {
+        /// The stream.
+        stream: StreamId,
+    },
+    /// Send no more, but go on reading.
+    Shutdown {
+        /// The stream.
+        stream: StreamId,
+    },
+    /// Give up the stream, and the link on it if there is one. Bytes already written are still
+    /// sent, unless unread bytes turn the close into a reset.
+    Close {
+        /// The stream.
+        stream: StreamId,
+    },
+    /// Publish this rank's addresses, replacing what it published before.
+    Put {
+        /// Whatever peers need in order to reach this rank.
+        #[serde(with = "as_hex")]
+        card: Bytes,
+    },
+    /// Wait until every rank has got this far. A restarted rank passes at once.
+    Fence,
+    /// Look up what a rank published.
+    Get {
+        /// The rank.
+        rank: Rank,
+    },
+    /// Make a nonce.
+    Nonce {
+        /// Comes back with the answer.
+        token: u64,
+    },
+    /// Sign with the job key.
+    Sign {
+        /// Comes back with the answer.
+        token: u64,
+        /// What to sign.
+        #[serde(with = "as_hex")]
+        data: Bytes,
+    },
+    /// Check a tag against the job key.
+    Verify {
+        /// Comes back with the answer.
+        token: u64,
+        /// What was signed.
+        #[serde(with = "as_hex")]
+        data: Bytes,
+        /// The tag.
+        #[serde(with = "as_hex")]
+        mac: Mac,
+    },
+    /// Start a timer, replacing a running one of the same name.
+    SetTimer {
+        /// Its name.
+        timer: T,
+        /// How long it runs.
+        after: Duration,
+    },
+    /// Stop a timer, if it is running.
+    CancelTimer {
+        /// Its name.
+        timer: T,
+    },
+    /// The application may start.
+    Ready,
+    /// This end now counts a connection as a link to the peer.
+    LinkUp {
+        /// Who the node believes is at the other end.
+        peer: Rank,
+        /// The connection.
+        link: Link,
+        /// Its kind.
+        transport: Transport,
+    },
+    /// This end no longer counts a connection as a link, though it keeps the handle.
+    LinkDown {
+        /// The connection.
+        link: Link,
+    },
+    /// The peer has restarted, and messages on their way to its earlier self are lost.
+    PeerRestarted {
+        /// The peer.
+        peer: Rank,
+    },
+    /// The node gives up, which ends the job.
+    Failed {
+        /// The peer that it gives up on, if the failure concerns one.
+        peer: Option<Rank>,
+        /// The kind of failure.
+        reason: Reason,
+        /// A sentence for a person.
+        detail: String,
+    },
+    /// Hand a message to the application.
+    Deliver {
+        /// The sender.
+        peer: Rank,
+        /// The message.
+        message: Message,
+    },
+    /// Something went wrong that does not end the job.
+    Warn {
+        /// The peer concerned, if known.
+        peer: Option<Rank>,
+        /// A sentence for a person.
+        detail: String,
+    },
+    /// One of the protocol's own invariants is broken.
+    Violation {
+        /// A short fixed name.
+        name: Cow<'static, str>,
+        /// A sentence for a person.
+        detail: String,
+    },
+    /// A rare branch ran.
+    Mark {
+        /// A short fixed name.
+        name: Cow<'static, str>,
+    },
+}

@@ -1,0 +1,416 @@
+//! Everything between this rank and one other: which connections become links, when to dial
+//! again, and when to give up.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::frame::{CHUNK, Frame};
+use super::handshake::{Handshake, Hello, Me, Rejection};
+use super::plan::{Card, Rail, candidates};
+use super::search::{Fate, HEAD_START, Phase, Search, is_free};
+use super::session::{Action, Session};
+use super::streams::Streams;
+use crate::builtin::{Settings, Timer};
+use crate::selection::Figures;
+use crate::text::duration;
+use crate::wire::Malformed;
+use crate::{Link, Message, Out, Rank, Reason, StreamId, Transport};
+
+/// A node has no clock, so time is counted in ticks, which run only while something is awaited.
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_SECOND: u16 = 10;
+/// Long enough to cover many frames, and well short of the silence that makes a link suspect.
+const STATUS_DELAY: Duration = Duration::from_millis(20);
+/// So many frames get their status at once, to keep the window open.
+const STATUS_EVERY: u64 = 16;
+
+/// The rest of the node, for the length of one event.
+pub(super) struct Context<'a> {
+    pub(super) me: Me,
+    /// The peer's rank.
+    pub(super) rank: Rank,
+    pub(super) settings: &'a Settings,
+    pub(super) card: &'a Card,
+    pub(super) streams: &'a mut Streams,
+    pub(super) out: &'a mut Out<Timer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Peer {
+    wanted: bool,
+    failed: bool,
+    incarnation: Option<u32>,
+    /// `rails[i]` is the rail of `links[i]`.
+    links: SmallVec<[StreamId; 2]>,
+    rails: SmallVec<[Rail; 2]>,
+    search: Search,
+    session: Session<StreamId>,
+    ticking: bool,
+    /// Spent in need of the peer, without progress.
+    waited_ticks: u32,
+    /// Links lost since a message last made progress.
+    losses: u8,
+    stalls: u8,
+}
+
+/// Ticks of silence to put up with: one second, doubled for each time-out, up to eight.
+fn patience(timeouts: u8) -> u16 {
+    TICKS_PER_SECOND << timeouts.min(3)
+}
+
+impl Peer {
+    pub(super) fn want(&mut self, cx: &mut Context) {
+        if !std::mem::replace(&mut self.wanted, true) && self.search.phase == Phase::Idle {
+            self.look_up(cx);
+        }
+    }
+
+    pub(super) fn send(&mut self, message: Message, cx: &mut Context) {
+        self.with_session(cx, |session, actions| session.send(message, actions));
+    }
+
+    pub(super) fn acknowledge(&mut self, cx: &mut Context) {
+        self.with_session(cx, Session::report);
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        link: StreamId,
+        frame: Result<Frame, Malformed>,
+        cx: &mut Context,
+    ) {
+        let before = self.session.unreported();
+        let result =
+            self.with_session(cx, |session, actions| session.receive(link, frame?, actions));
+        if let Err(error) = result {
+            self.lose(link, Fate::Lost, cx);
+            return self.fail(Reason::Protocol, format!("rank {} sent {error}", cx.rank), cx);
+        }
+        match self.session.unreported() {
+            1 if before == 0 => cx.out.set_timer(Timer::Acknowledge(cx.rank), STATUS_DELAY),
+            STATUS_EVERY => cx.out.set_timer(Timer::Acknowledge(cx.rank), Duration::ZERO),
+            _ => {}
+        }
+    }
+
+    /// Runs after every event: keeps the search and the ticks going for as long as they are needed.
+    pub(super) fn settle(&mut self, cx: &mut Context) {
+        if self.failed {
+            return;
+        }
+        if self.session.take_progress() {
+            (self.waited_ticks, self.losses, self.stalls) = (0, 0, 0);
+        }
+        let needy = self.is_needy();
+        if !needy {
+            self.waited_ticks = 0;
+        } else if self.links.is_empty() && self.search.phase == Phase::Idle {
+            self.search_again(cx);
+        }
+        let watching = needy || self.search.is_dialling() || self.session.awaits_confirmation();
+        match (std::mem::replace(&mut self.ticking, watching), watching) {
+            (false, true) => cx.out.set_timer(Timer::Tick(cx.rank), TICK.min(cx.settings.deadline)),
+            (true, false) => cx.out.cancel_timer(Timer::Tick(cx.rank)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn tick(&mut self, cx: &mut Context) {
+        self.ticking = false;
+        if self.is_needy() {
+            self.waited_ticks += 1;
+            if TICK * (self.waited_ticks + 1) > cx.settings.deadline {
+                return self.give_up(cx);
+            }
+            // A rank that waits for an answer has nothing in flight to show it a dead link.
+            if self.waited_ticks.is_multiple_of(TICKS_PER_SECOND.into()) {
+                self.with_session(cx, Session::probe);
+            }
+        }
+        let mut overdue = Vec::new();
+        for pair in self.search.pairs.iter_mut().filter(|pair| pair.dial.is_some()) {
+            pair.idle_ticks += 1;
+            if pair.idle_ticks >= patience(pair.timeouts) {
+                pair.timeouts = (pair.timeouts + 1).min(3);
+                overdue.extend(pair.dial);
+            }
+        }
+        for stream in overdue {
+            let connecting =
+                cx.streams.handshake(stream).is_some_and(|handshake| handshake.is_connecting());
+            cx.out.mark("dial timed out");
+            self.dial_failed(
+                stream,
+                if connecting { Fate::Unanswered } else { Fate::HandshakeUnanswered },
+                cx,
+            );
+        }
+        for link in self.with_session(cx, Session::tick) {
+            cx.out.mark("silent link closed");
+            self.stalls = self.stalls.saturating_add(1);
+            self.lose(link, Fate::Stalled, cx);
+        }
+    }
+
+    pub(super) fn looked_up(&mut self, card: &[u8], cx: &mut Context) {
+        let Ok(theirs) = postcard::from_bytes::<Card>(card) else {
+            return self.fail(
+                Reason::Protocol,
+                format!("rank {} published no readable addresses", cx.rank),
+                cx,
+            );
+        };
+        let me_lower = cx.me.rank < cx.rank;
+        let (lower, higher) = if me_lower { (cx.card, &theirs) } else { (&theirs, cx.card) };
+        let candidates = candidates(lower, higher, cx.settings.mca.links() as u8);
+        if candidates.is_empty() {
+            let why = match [cx.card, &theirs].into_iter().find(|card| card.nics.is_empty()) {
+                Some(card) => format!("the interface filters leave no address on {}", card.host),
+                None => format!(
+                    "{} and {} have no kind of address in common",
+                    cx.card.host, theirs.host
+                ),
+            };
+            return self.fail(Reason::Unreachable, why, cx);
+        }
+        for stale in self.search.update(candidates, theirs.port, me_lower) {
+            cx.streams.close(stale, cx.out);
+        }
+        self.search.phase = Phase::Planned;
+        self.dial_due(cx);
+        if self.search.is_dialling() {
+            cx.out.set_timer(Timer::Retry(cx.rank), HEAD_START);
+        } else {
+            self.retry(cx);
+        }
+    }
+
+    /// Moves the search to its next phase.
+    pub(super) fn retry(&mut self, cx: &mut Context) {
+        if self.failed
+            || !(self.wanted || self.is_needy())
+            || !self.search.is_worthwhile(&self.rails)
+        {
+            self.search.phase = Phase::Idle;
+        } else if self.search.phase == Phase::Planned {
+            self.search.phase = Phase::Resting;
+            self.dial_due(cx);
+            cx.out.set_timer(Timer::Retry(cx.rank), self.search.back_off(!self.links.is_empty()));
+        } else {
+            self.look_up(cx);
+        }
+    }
+
+    pub(super) fn dial_advanced(&mut self, stream: StreamId) {
+        if let Some(pair) = self.search.dialled_on(stream) {
+            pair.idle_ticks = 0;
+        }
+    }
+
+    pub(super) fn dial_failed(&mut self, stream: StreamId, fate: Fate, cx: &mut Context) {
+        self.drop_stream(stream, Some(fate), cx);
+        // After a decline the peer's own dial is on its way, so there is no hurry.
+        let hopeless = fate != Fate::Rejected(Rejection::Declined) && !self.search.is_dialling();
+        if hopeless && self.search.phase == Phase::Planned {
+            self.retry(cx);
+        }
+    }
+
+    pub(super) fn proved(&mut self, stream: StreamId, cx: &mut Context) {
+        let Some((hello, incarnation)) = claims(stream, cx) else { return };
+        if !self.meet(incarnation, cx) {
+            return self.drop_stream(stream, None, cx);
+        }
+        let Some(handshake) = cx.streams.handshake(stream) else { return };
+        if cx.me.rank < cx.rank && !is_free(hello.rail, &self.rails) {
+            cx.out.mark("surplus connection declined");
+            handshake.decline(cx.out);
+            self.drop_stream(stream, None, cx);
+            if hello.again {
+                self.with_session(cx, Session::probe);
+            }
+        } else if handshake.go_on(cx.out) {
+            self.link(stream, hello, cx);
+        }
+    }
+
+    pub(super) fn admitted(&mut self, stream: StreamId, cx: &mut Context) {
+        match claims(stream, cx) {
+            Some((hello, incarnation)) if self.incarnation == Some(incarnation) => {
+                self.link(stream, hello, cx)
+            }
+            _ => self.drop_stream(stream, None, cx),
+        }
+    }
+
+    pub(super) fn lose(&mut self, link: StreamId, fate: Fate, cx: &mut Context) {
+        let Some(rail) = self.unlink(link, cx) else { return };
+        if let Some(pair) = self.search.pairs.iter_mut().find(|pair| pair.rail == rail) {
+            pair.fate = Some(fate);
+        }
+        self.losses = self.losses.saturating_add(1);
+        if self.wanted || self.is_needy() {
+            self.search_again(cx);
+        }
+    }
+
+    fn is_needy(&self) -> bool {
+        (self.wanted && self.links.is_empty()) || self.session.is_busy()
+    }
+
+    /// The card is read afresh for every round, since a restarted peer has a new port.
+    fn look_up(&mut self, cx: &mut Context) {
+        if std::mem::replace(&mut self.search.phase, Phase::Looking) != Phase::Looking {
+            cx.out.cancel_timer(Timer::Retry(cx.rank));
+            cx.out.get(cx.rank);
+        }
+    }
+
+    /// At once after a first loss. Links that keep dying are backed off like dials that keep failing.
+    fn search_again(&mut self, cx: &mut Context) {
+        self.search.round = self.losses.saturating_sub(1);
+        if self.search.round == 0 {
+            self.look_up(cx);
+        } else if self.search.phase != Phase::Looking {
+            self.search.phase = Phase::Resting;
+            cx.out.set_timer(Timer::Retry(cx.rank), self.search.back_off(false));
+        }
+    }
+
+    fn dial_due(&mut self, cx: &mut Context) {
+        for at in self.search.due(&self.rails) {
+            let again = self.search.round > 0 || self.losses > 0;
+            let pair = &mut self.search.pairs[at];
+            let stream = cx.out.dial(cx.rank, pair.to, Some(pair.from));
+            (pair.dial, pair.idle_ticks) = (Some(stream), 0);
+            let Me { rank: from, incarnation, .. } = cx.me;
+            let hello = Hello {
+                from,
+                to: cx.rank,
+                incarnation,
+                rail: pair.rail,
+                again,
+                timeouts: pair.timeouts,
+            };
+            cx.streams.track(Handshake::dialled(cx.me, stream, hello), stream);
+        }
+    }
+
+    /// Notes a proved incarnation, and says whether it is the newest.
+    fn meet(&mut self, incarnation: u32, cx: &mut Context) -> bool {
+        let known = *self.incarnation.get_or_insert(incarnation);
+        if incarnation > known {
+            cx.out.mark("peer restarted");
+            self.incarnation = Some(incarnation);
+            self.session = Session::default();
+            while let Some(&link) = self.links.first() {
+                self.unlink(link, cx);
+            }
+            (self.waited_ticks, self.losses, self.stalls) = (0, 0, 0);
+            if self.wanted {
+                self.search_again(cx);
+            }
+            cx.out.peer_restarted(cx.rank);
+        }
+        incarnation >= known
+    }
+
+    fn link(&mut self, stream: StreamId, hello: Hello, cx: &mut Context) {
+        let rail = hello.rail;
+        let own = if cx.me.rank < cx.rank { rail.lower } else { rail.higher };
+        let Some(nic) = cx.card.nics.get(usize::from(own)) else {
+            return self.drop_stream(stream, None, cx);
+        };
+        let figures = Figures::new(0, nic.bandwidth, nic.latency, CHUNK as u32);
+        // The lower rank has chosen this connection, so it has let go of any in its way.
+        while let Some(at) = self.rails.iter().position(|other| other.shares_an_interface(rail)) {
+            cx.out.mark("link displaced");
+            self.unlink(self.links[at], cx);
+        }
+        for pair in self.search.pairs.iter_mut().filter(|pair| rail.blocks(pair.rail)) {
+            if let Some(surplus) = pair.dial.take().filter(|&dial| dial != stream) {
+                cx.streams.close(surplus, cx.out);
+            }
+        }
+        if !rail.planned {
+            cx.out.mark("makeshift rail used");
+        }
+        self.links.push(stream);
+        self.rails.push(rail);
+        cx.streams.promote(stream, cx.rank, cx.out);
+        cx.out.link_up(cx.rank, Link::Stream(stream), Transport::Tcp);
+        let patience = patience(hello.timeouts.saturating_add(self.stalls));
+        self.with_session(cx, |session, actions| {
+            session.attach(stream, figures, patience, actions)
+        });
+        if self.search.phase != Phase::Looking && !self.search.is_worthwhile(&self.rails) {
+            self.search.phase = Phase::Idle;
+            cx.out.cancel_timer(Timer::Retry(cx.rank));
+        }
+    }
+
+    fn unlink(&mut self, link: StreamId, cx: &mut Context) -> Option<Rail> {
+        let at = self.links.iter().position(|&own| own == link)?;
+        self.links.remove(at);
+        cx.streams.close(link, cx.out);
+        self.with_session(cx, |session, actions| session.detach(link, actions));
+        Some(self.rails.remove(at))
+    }
+
+    /// Closes a connection that is not a link.
+    fn drop_stream(&mut self, stream: StreamId, fate: Option<Fate>, cx: &mut Context) {
+        if let Some(pair) = self.search.dialled_on(stream) {
+            (pair.dial, pair.fate) = (None, fate.or(pair.fate));
+        }
+        cx.streams.close(stream, cx.out);
+    }
+
+    fn with_session<R>(
+        &mut self,
+        cx: &mut Context,
+        step: impl FnOnce(&mut Session<StreamId>, &mut Vec<Action<StreamId>>) -> R,
+    ) -> R {
+        let mut actions = Vec::new();
+        let result = step(&mut self.session, &mut actions);
+        for action in actions {
+            match action {
+                Action::Send(link, frame) => {
+                    frame.encode().for_each(|piece| cx.out.write(link, piece))
+                }
+                Action::Deliver(message) => cx.out.deliver(cx.rank, message),
+                Action::Resent => cx.out.mark("chunk sent again"),
+            }
+        }
+        result
+    }
+
+    fn give_up(&mut self, cx: &mut Context) {
+        let (rank, deadline) = (cx.rank, duration(cx.settings.deadline));
+        let (reason, pairs) = self.search.account();
+        let (reason, summary) = if self.links.is_empty() && reason != Reason::Stalled {
+            (reason, format!("no link to rank {rank} within {deadline}"))
+        } else {
+            (
+                Reason::Stalled,
+                format!("a transfer with rank {rank} made no progress for {deadline}"),
+            )
+        };
+        self.fail(
+            reason,
+            if pairs.is_empty() { summary } else { format!("{summary}. Tried {pairs}") },
+            cx,
+        );
+    }
+
+    fn fail(&mut self, reason: Reason, detail: String, cx: &mut Context) {
+        if !std::mem::replace(&mut self.failed, true) {
+            cx.out.fail(cx.rank, reason, detail);
+        }
+    }
+}
+
+fn claims(stream: StreamId, cx: &mut Context) -> Option<(Hello, u32)> {
+    let handshake = cx.streams.handshake(stream)?;
+    Some((handshake.hello()?, handshake.peer_incarnation()))
+}

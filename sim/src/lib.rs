@@ -1,0 +1,32 @@
+//! Runs the protocols of [`wireup_protocol`] on a simulated network, by seed.
+//!
+//! ```
+//! use wireup_protocol::job::Outcome;
+//! use wireup_sim::Scenario;
+//!
+//! let scenario = Scenario::parse(
+//!     r#"
+//!     [protocol]
+//!     name = "tcp"
+//!
+//!     [[hosts]]
+//!     name = "node"
+//!     count = 3
+//!     interfaces = [{ name = "eth0", addrs = ["10.0.0.1/24"] }]
+//!     "#,
+//! )?;
+//! let result = scenario.run(7);
+//! assert_eq!((result.outcome, result.link_count), (Outcome::Connected, 3));
+//! # Ok::<(), wireup_sim::ScenarioError>(())
+//! ```
+
+mod capture;
+mod clock;
+mod dice;
+mod fabric;
+mod scenario;
+mod sockets;
+mod trace;
+mod world;
+
+pub use scenario::{Engine, Scenario, ScenarioError};

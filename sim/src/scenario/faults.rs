@@ -1,0 +1,274 @@
+//! From `[[faults]]` to faults with their hosts, interfaces and ranks looked up.
+
+use std::net::IpAddr;
+
+use wireup_protocol::Rank;
+use wireup_protocol::job::Worker;
+use wireup_protocol::text::list;
+
+use super::error::{Result, ScenarioError, Under, at_most, fail};
+use super::job::rank;
+use super::names::Names;
+use super::spec::{FaultName, FaultSpec, FirewallAction, StrangerSends};
+use super::units::Span;
+use crate::clock::Micros;
+use crate::fabric::{HostId, Nic, Topology};
+
+const MAX_FAULTS: u64 = 10_000;
+const MAX_STRANGERS: u64 = 10_000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub(crate) name: FaultName,
+    pub(crate) effect: Effect,
+    pub(crate) at: Micros,
+    pub(crate) until: Option<Micros>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Effect {
+    Network(Condition),
+    Reset(Vec<Rank>),
+    LateStart { rank: Rank, by: Micros },
+    Pause(Rank),
+    Crash { rank: Rank, restart_after: Option<Micros>, silent: bool },
+    Stranger { rank: Rank, sends: StrangerSends, count: u32 },
+}
+
+/// A fault that lasts and acts on packets.
+#[derive(Clone, Debug)]
+pub(crate) enum Condition {
+    LinkDown(Nics),
+    Firewall(Nics, FirewallAction),
+    Nat(Nics, IpAddr),
+    /// Each group is in order.
+    Partition {
+        groups: Vec<Vec<HostId>>,
+        one_way: bool,
+    },
+    /// On the given interfaces, or on all traffic between hosts.
+    Impair(Option<Nics>, Impairment),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Impairment {
+    Loss(f32),
+    Duplicate(f32),
+    Reorder(f32),
+    Delay(Micros),
+}
+
+/// In order.
+#[derive(Clone, Debug)]
+pub(crate) struct Nics(Vec<Nic>);
+
+impl Nics {
+    pub(crate) fn contains(&self, nic: Nic) -> bool {
+        self.0.binary_search(&nic).is_ok()
+    }
+}
+
+impl FaultName {
+    /// The keys that the kind takes, besides `kind` and `at`.
+    fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::LinkDown => &["on", "until"],
+            Self::Firewall => &["on", "action", "until"],
+            Self::Partition => &["between", "one_way", "until"],
+            Self::Loss | Self::Duplicate | Self::Reorder => &["rate", "on", "until"],
+            Self::Delay => &["by", "on", "until"],
+            Self::Reset => &["ranks"],
+            Self::Nat => &["on", "source", "until"],
+            Self::LateStart => &["rank", "by"],
+            Self::Pause => &["rank", "until"],
+            Self::Crash => &["rank", "restart_after", "silent"],
+            Self::Stranger => &["rank", "sends", "count", "until"],
+        }
+    }
+}
+
+pub(crate) fn compile(
+    specs: &[FaultSpec],
+    topology: &Topology,
+    names: &Names,
+) -> Result<Vec<Fault>> {
+    at_most(specs.len() as u64, MAX_FAULTS, "faults")?;
+    let restarts = specs.iter().filter(|spec| spec.restart_after.is_some()).count();
+    at_most(restarts as u64, Worker::MAX_RESTARTS.into(), "restarts")?;
+    let compile = |(index, spec)| Compiler { spec, topology, names }.fault().under(index);
+    specs.iter().enumerate().map(compile).collect()
+}
+
+struct Compiler<'a> {
+    spec: &'a FaultSpec,
+    topology: &'a Topology,
+    names: &'a Names,
+}
+
+impl Compiler<'_> {
+    fn fault(&self) -> Result<Fault> {
+        let spec = self.spec;
+        self.check_keys()?;
+        let (at, until) = (spec.at.unwrap_or_default().micros(), spec.until.map(Span::micros));
+        if until.is_some_and(|until| until <= at) {
+            return fail(
+                "the fault ends before it starts",
+                "`until` is a time, like `at`, and not a length of time",
+            )
+            .under("until");
+        }
+        Ok(Fault { name: spec.kind, effect: self.effect()?, at, until })
+    }
+
+    fn check_keys(&self) -> Result<()> {
+        let FaultSpec { kind, on, rank, ranks, between, one_way, action, rate, by, source, .. } =
+            self.spec;
+        let FaultSpec { restart_after, silent, sends, count, until, .. } = self.spec;
+        macro_rules! given {
+            ($($key:ident),*) => { [$((stringify!($key), $key.is_some())),*] };
+        }
+        let given = given![
+            on,
+            rank,
+            ranks,
+            between,
+            one_way,
+            action,
+            rate,
+            by,
+            source,
+            restart_after,
+            silent,
+            sends,
+            count,
+            until
+        ];
+        match given.iter().find(|(key, given)| *given && !kind.keys().contains(key)) {
+            Some((key, _)) => fail(
+                format!("a {kind} fault has no key `{key}`"),
+                format!("it takes at, {}", list(kind.keys())),
+            )
+            .under(key),
+            None => Ok(()),
+        }
+    }
+
+    fn effect(&self) -> Result<Effect> {
+        let spec = self.spec;
+        let by = || self.need(spec.by, "by", "\"10ms\"").map(Span::micros);
+        let impair = |impairment| {
+            Ok::<_, ScenarioError>(Condition::Impair(
+                spec.on.as_ref().map(|_| self.on()).transpose()?,
+                impairment,
+            ))
+        };
+        Ok(Effect::Network(match spec.kind {
+            FaultName::LinkDown => Condition::LinkDown(self.on()?),
+            FaultName::Firewall => {
+                Condition::Firewall(self.on()?, spec.action.unwrap_or(FirewallAction::Drop))
+            }
+            FaultName::Nat => {
+                Condition::Nat(self.on()?, self.need(spec.source, "source", "\"192.0.2.1\"")?)
+            }
+            FaultName::Partition => {
+                Condition::Partition { groups: self.groups()?, one_way: spec.one_way == Some(true) }
+            }
+            FaultName::Loss => impair(Impairment::Loss(self.rate()?))?,
+            FaultName::Duplicate => impair(Impairment::Duplicate(self.rate()?))?,
+            FaultName::Reorder => impair(Impairment::Reorder(self.rate()?))?,
+            FaultName::Delay => impair(Impairment::Delay(by()?))?,
+            FaultName::Reset => return Ok(Effect::Reset(self.ranks()?)),
+            FaultName::LateStart => return Ok(Effect::LateStart { rank: self.rank()?, by: by()? }),
+            FaultName::Pause => return Ok(Effect::Pause(self.rank()?)),
+            FaultName::Crash => {
+                let restart_after = spec.restart_after.map(Span::micros);
+                return Ok(Effect::Crash {
+                    rank: self.rank()?,
+                    restart_after,
+                    silent: spec.silent == Some(true),
+                });
+            }
+            FaultName::Stranger => {
+                let (sends, count) =
+                    (spec.sends.unwrap_or(StrangerSends::Nothing), spec.count.unwrap_or(1));
+                at_most(count.into(), MAX_STRANGERS, "strangers").under("count")?;
+                return Ok(Effect::Stranger { rank: self.rank()?, sends, count });
+            }
+        }))
+    }
+
+    fn need<T>(&self, value: Option<T>, key: &str, example: &str) -> Result<T> {
+        value.ok_or_else(|| {
+            ScenarioError::new(
+                format!("a {} fault needs `{key}`", self.spec.kind),
+                format!("add, for example, {key} = {example}"),
+            )
+        })
+    }
+
+    fn size(&self) -> u32 {
+        self.topology.rank_hosts.len() as u32
+    }
+
+    fn on(&self) -> Result<Nics> {
+        let pattern = self.need(self.spec.on.as_ref(), "on", "\"node1/eth0\"")?;
+        self.names.nics(pattern, &self.topology.machines).map(Nics).under("on")
+    }
+
+    fn rank(&self) -> Result<Rank> {
+        rank(self.need(self.spec.rank, "rank", "1")?, self.size()).under("rank")
+    }
+
+    fn ranks(&self) -> Result<Vec<Rank>> {
+        let numbers = self.need(
+            self.spec.ranks.as_ref().filter(|ranks| !ranks.is_empty()),
+            "ranks",
+            "[0, 1]",
+        )?;
+        numbers.iter().map(|&number| rank(number, self.size()).under("ranks")).collect()
+    }
+
+    fn rate(&self) -> Result<f32> {
+        let rate = self.need(self.spec.rate, "rate", "0.1")?;
+        if !(0.0..=1.0).contains(&rate) {
+            return fail(
+                format!("{rate} is not a rate"),
+                "use a share from 0 to 1, such as 0.1 for 10%",
+            )
+            .under("rate");
+        }
+        Ok(rate as f32)
+    }
+
+    fn groups(&self) -> Result<Vec<Vec<HostId>>> {
+        let example = "[[\"node0\"], [\"node1\", \"node2\"]]";
+        let written = self.need(self.spec.between.as_ref(), "between", example)?;
+        let mut groups: Vec<Vec<HostId>> = Vec::new();
+        for patterns in written {
+            let hosts: Result<Vec<_>> =
+                patterns.iter().map(|pattern| self.names.hosts(pattern)).collect();
+            let mut group = hosts.under("between")?.concat();
+            group.sort_unstable();
+            if let Some(&twice) = group
+                .iter()
+                .find(|host| groups.iter().any(|other| other.binary_search(host).is_ok()))
+            {
+                let name = &self.topology.machine(twice).host.name;
+                return fail(
+                    format!("{name} is on two sides of the partition"),
+                    "name each host once",
+                )
+                .under("between");
+            }
+            groups.push(group);
+        }
+        if groups.len() < 2 || groups.iter().any(Vec::is_empty) {
+            return fail(
+                "a partition needs two groups of hosts or more",
+                format!("write between = {example}"),
+            )
+            .under("between");
+        }
+        Ok(groups)
+    }
+}

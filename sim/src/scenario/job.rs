@@ -1,0 +1,142 @@
+//! From the `[protocol]`, `[workload]` and `[expect]` tables to what the protocol crate takes.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use wireup_protocol::Rank;
+use wireup_protocol::builtin::{Profile, Settings};
+use wireup_protocol::job::{Expect, Pattern, Workload};
+use wireup_protocol::mca::Mca;
+use wireup_protocol::pairing::Allowed;
+
+use super::error::{Result, ScenarioError, Under, at_most, fail};
+use super::spec::{ExpectSpec, PatternName, ProtocolSpec, WorkloadSpec};
+use crate::fabric::Topology;
+
+const MAX_PAIRS: u64 = 1 << 25;
+const DEFAULT_DEGREE: u32 = 6;
+const FIRST_FIXED_PORT: u16 = 7000;
+
+pub(super) fn settings(spec: &ProtocolSpec) -> Result<Settings> {
+    let profile = Profile::find(&spec.name, spec.profile.as_deref().unwrap_or("robust")).map_err(
+        |unknown| {
+            let key = if unknown.what == "protocol" { "name" } else { "profile" };
+            ScenarioError::new(unknown.to_string(), unknown.help).under(key)
+        },
+    )?;
+    let mut settings = Settings::new(profile);
+    settings.backlog = spec.backlog;
+    settings.deadline = spec.deadline.map_or(settings.deadline, |deadline| deadline.0);
+    if settings.deadline.is_zero() {
+        return fail("the deadline is zero", "give a time, such as \"30s\"").under("deadline");
+    }
+    for (key, value) in &spec.mca {
+        let text = match value {
+            toml::Value::String(text) => Ok(text.clone()),
+            toml::Value::Integer(_) | toml::Value::Boolean(_) => Ok(value.to_string()),
+            _ => fail(
+                format!("{key} must be a string or a whole number"),
+                "write a list as Open MPI does: \"lo,docker0\"",
+            ),
+        };
+        let set = |text: String| {
+            settings
+                .mca
+                .set(key, &text)
+                .map_err(|error| ScenarioError::new(error.problem, error.help))
+        };
+        text.and_then(set).under(key).under("mca")?;
+    }
+    Ok(settings)
+}
+
+pub(super) fn rank(number: u32, size: u32) -> Result<Rank> {
+    if number >= size {
+        return fail(
+            format!("there is no rank {number}"),
+            format!("the job's ranks are 0 to {}", size - 1),
+        );
+    }
+    Ok(Rank(number))
+}
+
+pub(super) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
+    let name = spec.pattern.unwrap_or(PatternName::AllToAll);
+    for (key, given, owner, owner_name) in [
+        ("pairs", spec.pairs.is_some(), PatternName::Pairs, "pairs"),
+        ("degree", spec.degree.is_some(), PatternName::Neighbours, "neighbours"),
+    ] {
+        if given && name != owner {
+            return fail(
+                format!("`{key}` has no effect with this pattern"),
+                format!("set pattern = \"{owner_name}\""),
+            )
+            .under(key);
+        }
+    }
+    let degree = spec.degree.unwrap_or(DEFAULT_DEGREE);
+    let (pattern, per_rank) = match name {
+        PatternName::AllToAll => (Pattern::AllToAll, size - 1),
+        PatternName::Ring => (Pattern::Ring, 1),
+        PatternName::Incast => (Pattern::Incast, 1),
+        PatternName::Neighbours => (Pattern::Neighbours(degree), degree.min(size - 1)),
+        PatternName::Pairs => (Pattern::Pairs(pairs(spec, size).under("pairs")?), 0),
+    };
+    at_most(u64::from(size) * u64::from(per_rank), MAX_PAIRS, "pairs of sender and receiver")
+        .under("pattern")?;
+    let messages = spec
+        .messages
+        .as_ref()
+        .map_or(vec![8], |sizes| sizes.iter().map(|size| size.0 as usize).collect());
+    at_most(messages.len() as u64, Workload::MAX_ROUNDS as u64, "rounds").under("messages")?;
+    Ok(Workload::new(size, pattern, spec.order, messages))
+}
+
+fn pairs(spec: &WorkloadSpec, size: u32) -> Result<Vec<(Rank, Rank)>> {
+    let Some(pairs) = &spec.pairs else {
+        return fail("the pattern `pairs` needs a list of pairs", "add pairs = [[0, 1]]");
+    };
+    let pair = |(index, pair): (usize, &Vec<u32>)| match **pair {
+        [from, to] => Ok((rank(from, size).under(index)?, rank(to, size).under(index)?)),
+        _ => fail("a pair is two ranks", "write [from, to]").under(index),
+    };
+    pairs.iter().enumerate().map(pair).collect()
+}
+
+/// Far more events than any sound protocol needs for the workload, even on a bad network.
+pub(super) fn event_budget(workload: &Workload) -> u64 {
+    let pairs: u64 =
+        (0..workload.size()).map(|rank| workload.peers_of(Rank(rank)).len() as u64).sum();
+    let per_pair: u64 = workload.messages().iter().map(|&len| 200 + len as u64 / 4).sum();
+    (20_000 + per_pair).saturating_mul(pairs + u64::from(workload.size())).saturating_add(5_000_000)
+}
+
+pub(super) fn expect(spec: &ExpectSpec) -> Expect {
+    let mut expect = Expect::default();
+    if !spec.outcome.is_empty() {
+        expect.outcomes.clone_from(&spec.outcome);
+    }
+    expect.links = spec.links;
+    expect.sometimes = spec.sometimes;
+    expect.violations = spec.violations.as_ref().map(|names| names.iter().cloned().collect());
+    expect
+}
+
+/// A table such as a host file would give: each host's first allowed IPv4 address, and a port for
+/// each of its ranks. It is empty if some host has no such address.
+pub(super) fn fixed_addresses(topology: &Topology, mca: &Mca) -> Vec<SocketAddr> {
+    let one_host = topology.rank_hosts.first() == topology.rank_hosts.last();
+    let mut table = Vec::new();
+    for machine in topology.machines.iter().filter(|machine| machine.ranks > 0) {
+        let first = Allowed::on(&machine.host, mca)
+            .iter()
+            .map(|allowed| allowed.net.addr())
+            .find(IpAddr::is_ipv4);
+        let Some(ip) = first.or(one_host.then_some(Ipv4Addr::LOCALHOST.into())) else {
+            return Vec::new();
+        };
+        table.extend(
+            (0..machine.ranks as u16).map(|nth| SocketAddr::new(ip, FIRST_FIXED_PORT + nth)),
+        );
+    }
+    table
+}

@@ -1,0 +1,200 @@
+//! Starting and ending the scenario's faults.
+
+use bytes::Bytes;
+use serde::Serialize;
+use wireup_protocol::job::Report;
+use wireup_protocol::{NetError, Node, Rank};
+
+use super::connection::{Origin, Stage, Told};
+use super::notes::Finding;
+use super::{Event, World};
+use crate::clock::Micros;
+use crate::scenario::faults::Effect;
+use crate::scenario::spec::{FaultName, StrangerSends};
+use crate::scenario::units::Span;
+use crate::sockets::{End, Read, Sockets};
+
+const JUNK_LEN: usize = 64;
+
+/// A fault's start or end, as the trace shows it.
+#[derive(Debug, Hash, Serialize)]
+struct Change {
+    index: usize,
+    kind: FaultName,
+    starts: bool,
+}
+
+impl<N: Node, S: Sockets> World<'_, '_, N, S> {
+    /// Faults come first, so that one at time 0 is in force before any rank starts.
+    pub(super) fn schedule_faults_and_starts(&mut self) {
+        let skew = self.scenario.spec.workload.start_skew.map_or(0, Span::micros);
+        let start = |rank: u32| self.keys.ranks.split(rank.into()).up_to(skew);
+        let mut starts: Vec<Micros> = (0..self.scenario.size()).map(start).collect();
+        for (index, fault) in self.faults.iter().enumerate() {
+            match fault.effect {
+                Effect::LateStart { rank, by } => starts[rank.index()] += fault.at + by,
+                _ => self.arm_fault(index),
+            }
+        }
+        for (rank, after) in (0..).map(Rank).zip(starts) {
+            self.schedule(after, Event::Start(rank));
+        }
+    }
+
+    fn arm_fault(&mut self, index: usize) {
+        let fault = &self.faults[index];
+        self.schedule(fault.at, Event::FaultStarts(index));
+        if let Some(until) = fault.until {
+            self.schedule(until, Event::FaultEnds(index));
+        }
+    }
+
+    pub(super) fn start_fault(&mut self, index: usize) {
+        let fault = &self.faults[index];
+        let waits_for = match fault.effect {
+            Effect::Pause(rank) | Effect::Crash { rank, .. }
+                if !self.processes[rank.index()].entered =>
+            {
+                Some(rank)
+            }
+            Effect::Stranger { rank, .. } if self.listeners.first_of(rank).is_none() => Some(rank),
+            _ => None,
+        };
+        if self.fault_states[index] == FaultState::Over {
+            return;
+        } else if let Some(rank) = waits_for {
+            return self.processes[rank.index()].waiting_faults.push(index);
+        }
+        self.fault_states[index] = FaultState::Active;
+        self.trace.record(
+            self.clock.now(),
+            None,
+            "fault",
+            &Change { index, kind: fault.name, starts: true },
+            true,
+        );
+        match fault.effect {
+            Effect::Network(ref condition) => self.fabric.impose(index, condition),
+            Effect::Reset(ref ranks) => self.reset(ranks),
+            Effect::Pause(rank) => self.processes[rank.index()].pauses += 1,
+            Effect::Crash { rank, restart_after, silent } => {
+                self.crash(rank, restart_after, silent)
+            }
+            Effect::Stranger { rank, count, .. } => {
+                if let Some((host, port)) =
+                    self.listeners.first_of(rank).map(|listener| (listener.host, listener.port))
+                {
+                    (0..count).for_each(|_| self.dial_as_stranger(index, host, port));
+                }
+            }
+            Effect::LateStart { .. } => {}
+        }
+    }
+
+    pub(super) fn end_fault(&mut self, index: usize) {
+        let fault = &self.faults[index];
+        if std::mem::replace(&mut self.fault_states[index], FaultState::Over) != FaultState::Active
+        {
+            return;
+        }
+        self.trace.record(
+            self.clock.now(),
+            None,
+            "fault",
+            &Change { index, kind: fault.name, starts: false },
+            true,
+        );
+        match fault.effect {
+            Effect::Network(_) => self.fabric.lift(index),
+            Effect::Pause(rank) => {
+                let process = &mut self.processes[rank.index()];
+                process.pauses -= 1;
+                std::mem::take(&mut process.deferred)
+                    .into_iter()
+                    .for_each(|wake| self.wake(rank, 0, wake));
+            }
+            _ => {
+                let leaving = self.connections.all().filter(|(_, c)| {
+                    c.origin == Origin::Stranger { fault: index } && c.ends[0].is_held()
+                });
+                leaving
+                    .map(|(end, _)| end)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|end| self.let_go(end, false));
+            }
+        }
+    }
+
+    /// A stranger says its piece once connected, reads whatever comes, and leaves when the rank closes.
+    pub(super) fn stranger_reacts(&mut self, end: End) {
+        let Origin::Stranger { fault } = self.connections.of(end).origin else { return };
+        let Effect::Stranger { rank, sends, .. } = self.faults[fault].effect else { return };
+        let endpoint = &mut self.connections[end];
+        if endpoint.error.is_some() || endpoint.fin_arrived || sends == StrangerSends::Close {
+            return self.let_go(end, false);
+        }
+        while endpoint.unread > 0
+            && let Read::Bytes(bytes) = self.sockets.read(end, endpoint.unread)
+        {
+            endpoint.unread -= bytes.len();
+        }
+        if std::mem::replace(&mut endpoint.told, Told::Open) != Told::Nothing {
+            return;
+        }
+        let mut dice = endpoint.flow.dice.split(2);
+        let claimed = Rank((rank.0 + 1) % self.scenario.size());
+        let hello = || N::foreign_hello(self.config, claimed, &self.boot(rank));
+        let bytes: Bytes = match sends {
+            StrangerSends::Nothing | StrangerSends::Close => return,
+            StrangerSends::Junk => (0..JUNK_LEN).map(|_| dice.roll() as u8).collect(),
+            StrangerSends::OtherJob => hello(),
+            StrangerSends::Partial => {
+                let hello = hello();
+                self.notes.half_a_hello(rank);
+                hello.slice(..hello.len() / 2)
+            }
+        };
+        self.sockets.write(end, bytes);
+    }
+
+    /// With one rank, all of its connections; with more, those among them.
+    fn reset(&mut self, ranks: &[Rank]) {
+        let doomed = self.connections.all().filter(|(_, connection)| {
+            let listed = connection
+                .ends
+                .iter()
+                .filter(|end| end.owner.is_some_and(|owner| ranks.contains(&owner)));
+            listed.count() >= ranks.len().min(2)
+                && connection.ends.iter().any(|end| end.stage == Stage::Established)
+        });
+        for end in doomed.map(|(end, _)| end).collect::<Vec<_>>() {
+            self.note(end, Finding::Reset);
+            self.fail_end(end, NetError::Reset);
+            if self.connections.exists(end) {
+                self.fail_end(end.other(), NetError::Reset);
+            }
+        }
+    }
+
+    fn crash(&mut self, rank: Rank, restart_after: Option<Micros>, silently: bool) {
+        let process = &mut self.processes[rank.index()];
+        if process.node.is_none() {
+            return;
+        }
+        let streams = process.die(self.clock.now(), silently);
+        streams.all().for_each(|end| self.let_go(end, silently));
+        self.kill_listeners(rank, silently);
+        self.verdict.report(rank, Report::Crashed { restarts: restart_after.is_some() });
+        if let Some(after) = restart_after {
+            self.schedule(after, Event::Start(rank));
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FaultState {
+    Pending,
+    Active,
+    Over,
+}

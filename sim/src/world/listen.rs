@@ -1,0 +1,245 @@
+//! Listeners and their accept queues.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use rustc_hash::FxHashMap;
+use wireup_protocol::{Input, ListenerId, NetError, Node, Port, Rank};
+
+use super::connection::{Stage, Told};
+use super::notes::Finding;
+use super::{Wake, World};
+use crate::clock::{Micros, SECOND};
+use crate::dice::Dice;
+use crate::fabric::HostId;
+use crate::sockets::{End, Sockets};
+
+/// A process notices a waiting connection within this time, and then takes one each microsecond.
+const LONGEST_WAKE: Micros = 2;
+/// The kernel forgets a half-open connection after five SYN-ACKs.
+const HALF_OPEN_LIFETIME: Micros = 63 * SECOND;
+/// A listener that leaves the choice to the system gets a port from here on.
+const FIRST_CHOSEN_PORT: u16 = 40_000;
+
+pub(super) struct Listener {
+    pub(super) owner: Rank,
+    id: ListenerId,
+    pub(super) host: HostId,
+    pub(super) port: u16,
+    backlog: u32,
+    queue: VecDeque<End>,
+    state: State,
+    dice: Dice,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Idle,
+    Accepting,
+    /// Its owner is out of descriptors.
+    Starved,
+    /// Its owner lost power, so nothing even refuses.
+    Dark,
+    Closed,
+}
+
+impl Listener {
+    /// Why it drops a SYN, if it does.
+    pub(super) fn why_deaf(&self) -> Option<Finding> {
+        if self.state == State::Dark {
+            Some(Finding::PoweredOff(self.owner))
+        } else {
+            // Linux lets the queue grow to one more than the backlog.
+            (self.queue.len() > self.backlog as usize)
+                .then_some(Finding::QueueFull(self.owner, self.backlog))
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    /// Every listener that the run has had.
+    all: Vec<Listener>,
+    by_port: FxHashMap<(HostId, u16), usize>,
+    by_owner: FxHashMap<Rank, Vec<usize>>,
+    ports_chosen: FxHashMap<HostId, u16>,
+    starved: bool,
+}
+
+impl Listeners {
+    pub(super) fn find(&self, host: HostId, port: u16) -> Option<(usize, &Listener)> {
+        self.by_port.get(&(host, port)).map(|&index| (index, &self.all[index]))
+    }
+
+    pub(super) fn first_of(&self, rank: Rank) -> Option<&Listener> {
+        self.of(rank)
+            .into_iter()
+            .map(|index| &self.all[index])
+            .find(|listener| listener.state != State::Dark)
+    }
+
+    pub(super) fn forget_dark(&mut self, rank: Rank) {
+        self.of(rank).into_iter().for_each(|index| self.close(index));
+    }
+
+    fn of(&self, rank: Rank) -> Vec<usize> {
+        self.by_owner.get(&rank).cloned().unwrap_or_default()
+    }
+
+    fn close(&mut self, index: usize) {
+        let listener = &mut self.all[index];
+        listener.state = State::Closed;
+        self.by_port.remove(&(listener.host, listener.port));
+        self.by_owner.entry(listener.owner).or_default().retain(|&open| open != index);
+    }
+
+    fn free_port(&mut self, host: HostId, port: Port) -> Option<u16> {
+        let range = match port {
+            Port::Exactly(port) => port..=port,
+            Port::FirstFreeFrom(first) => first..=u16::MAX,
+            // Not the port of an earlier listener, so that a restart shows.
+            _ => {
+                let chosen = self.ports_chosen.entry(host).or_default();
+                *chosen = *chosen % 20_000 + 1;
+                FIRST_CHOSEN_PORT + *chosen - 1..=u16::MAX
+            }
+        };
+        range.into_iter().find(|&port| !self.by_port.contains_key(&(host, port)))
+    }
+}
+
+impl<N: Node, S: Sockets> World<'_, '_, N, S> {
+    pub(super) fn listen(&mut self, rank: Rank, id: ListenerId, port: Port, backlog: u32) {
+        let host = self.processes[rank.index()].host;
+        let port = match self.listeners.free_port(host, port) {
+            None => Err(NetError::AddressInUse),
+            Some(_) if !self.open_file(rank) => Err(NetError::TooManyOpenFiles),
+            Some(port) => Ok(port),
+        };
+        self.inputs.push_back(Input::Bound { listener: id, port });
+        let Ok(port) = port else { return };
+        let backlog =
+            backlog.min(self.fabric.topology.machine(host).limits.somaxconn.unwrap_or(u32::MAX));
+        let dice = self.keys.flows.split(rank.0.into()).split(id.0.into());
+        let listeners = &mut self.listeners;
+        listeners.by_port.insert((host, port), listeners.all.len());
+        listeners.by_owner.entry(rank).or_default().push(listeners.all.len());
+        listeners.all.push(Listener {
+            owner: rank,
+            id,
+            host,
+            port,
+            backlog,
+            queue: VecDeque::new(),
+            state: State::Idle,
+            dice,
+        });
+        self.release_waiting_faults(rank);
+    }
+
+    pub(super) fn close_listener(&mut self, rank: Rank, id: ListenerId) {
+        self.inputs
+            .retain(|input| !matches!(input, Input::Bound { listener, .. } if *listener == id));
+        if let Some(index) =
+            self.listeners.of(rank).into_iter().find(|&index| self.listeners.all[index].id == id)
+        {
+            self.shut_listener(index, false);
+            self.close_file(rank);
+        }
+    }
+
+    pub(super) fn kill_listeners(&mut self, rank: Rank, silently: bool) {
+        self.listeners.of(rank).into_iter().for_each(|index| self.shut_listener(index, silently));
+    }
+
+    /// Why the last ACK of a handshake is dropped, if it is. The dialler believes it is connected.
+    pub(super) fn why_not_queued(&mut self, end: End) -> Option<Finding> {
+        let connection = self.connections.of(end);
+        let listener = &self.listeners.all[connection.listener];
+        let finding = listener.why_deaf();
+        let expired =
+            finding.is_some() && self.clock.now() > connection.dialled_at + HALF_OPEN_LIFETIME;
+        if listener.state == State::Closed || expired {
+            self.sockets.abort(end);
+            let endpoint = &mut self.connections[end];
+            endpoint.stage = Stage::Dead;
+            // The note that explains the coming reset must outlive this arrival.
+            self.connections[end.other()].flow.retransmissions = 0;
+            return None;
+        }
+        finding
+    }
+
+    pub(super) fn enqueue(&mut self, end: End) {
+        self.connections[end].in_accept_queue = true;
+        let index = self.connections.of(end).listener;
+        let listener = &mut self.listeners.all[index];
+        listener.queue.push_back(end);
+        if listener.state == State::Idle {
+            listener.state = State::Accepting;
+            let (owner, after) = (listener.owner, listener.dice.up_to(LONGEST_WAKE));
+            self.wake(owner, after, Wake::Accept(index));
+        }
+    }
+
+    pub(super) fn accept(&mut self, rank: Rank, index: usize) {
+        let Listener { id, state, ref queue, .. } = self.listeners.all[index];
+        let Some(&end) = queue.front().filter(|_| state == State::Accepting) else { return };
+        if !self.open_file(rank) {
+            (self.listeners.all[index].state, self.listeners.starved) = (State::Starved, true);
+            self.note(end, Finding::NoDescriptor(rank));
+            return self.feed(
+                rank,
+                Input::AcceptFailed { listener: id, error: NetError::TooManyOpenFiles },
+            );
+        }
+        let listener = &mut self.listeners.all[index];
+        listener.queue.pop_front();
+        if listener.queue.is_empty() {
+            listener.state = State::Idle;
+        } else {
+            self.wake(rank, 1, Wake::Accept(index));
+        }
+        let stream = self.processes[rank.index()].streams.insert_accepted(end);
+        let endpoint = &mut self.connections[end];
+        (endpoint.stream, endpoint.in_accept_queue, endpoint.told) =
+            (Some(stream), false, Told::Open);
+        let connection = self.connections.of(end);
+        let (local, remote) =
+            (connection.to, SocketAddr::new(connection.seen_from, connection.from.port()));
+        self.feed(rank, Input::Accepted { listener: id, stream, local, remote });
+        if self.connections.exists(end) {
+            self.notify(end);
+        }
+    }
+
+    pub(super) fn retry_starved_accepts(&mut self, rank: Rank) {
+        if !self.listeners.starved {
+            return;
+        }
+        for index in self.listeners.of(rank) {
+            if self.listeners.all[index].state == State::Starved {
+                self.listeners.all[index].state = State::Accepting;
+                self.wake(rank, 1, Wake::Accept(index));
+            }
+        }
+    }
+
+    /// The connections that were waiting are reset, unless the power went.
+    fn shut_listener(&mut self, index: usize, silently: bool) {
+        for end in std::mem::take(&mut self.listeners.all[index].queue) {
+            self.connections[end].in_accept_queue = false;
+            if silently {
+                self.fail_end(end, NetError::Reset);
+            } else {
+                self.send_reset(end);
+                self.reap(end);
+            }
+        }
+        if silently {
+            self.listeners.all[index].state = State::Dark;
+        } else {
+            self.listeners.close(index);
+        }
+    }
+}

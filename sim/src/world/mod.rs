@@ -1,0 +1,278 @@
+//! One run: the nodes, their kernels and the fabric, on one clock.
+//!
+//! [`World`] is one struct whose methods are spread over this module's files by topic.
+
+mod connection;
+mod dial;
+mod faults;
+mod flow;
+mod listen;
+mod notes;
+mod process;
+mod stream;
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+
+use rand::Rng;
+use rand_chacha::ChaCha8Rng;
+use wireup_protocol::job::{Ending, Report, RunResult, Turn, Verdict};
+use wireup_protocol::{Input, JobKey, NetError, Node, Output, Rank};
+
+use self::connection::Connections;
+use self::dial::Ports;
+use self::faults::FaultState;
+use self::listen::Listeners;
+use self::notes::Notes;
+use self::process::Process;
+use crate::clock::{Clock, Micros};
+use crate::dice::{self, Keys, Purpose};
+use crate::fabric::{Fabric, HostId};
+use crate::scenario::Scenario;
+use crate::scenario::faults::Fault;
+use crate::sockets::{End, Segment, Sockets};
+use crate::trace::Trace;
+
+#[derive(Clone, Debug)]
+enum Event<T> {
+    Start(Rank),
+    /// Something for a process, which must wait if it is paused.
+    Wake {
+        rank: Rank,
+        incarnation: u32,
+        wake: Wake<T>,
+    },
+    SendSyn(End),
+    SynArrives(End, HostId),
+    DialFails(End, NetError),
+    /// The first segment of this end's flow reaches the other end.
+    Arrive(End),
+    Retransmit(End),
+    FaultStarts(usize),
+    FaultEnds(usize),
+}
+
+#[derive(Clone, Debug)]
+enum Wake<T> {
+    Poll(End),
+    Accept(usize),
+    Timer(T, u64),
+    Fenced,
+    Turn(Turn),
+}
+
+impl<T> Event<T> {
+    /// Whether it is part of something under way, which a finished job lets settle. Timers and
+    /// retransmissions are not.
+    fn is_under_way(&self) -> bool {
+        match self {
+            Self::SynArrives(..) | Self::Arrive(_) => true,
+            // That one is the time-out of ARP. The others are a packet on its way back.
+            Self::DialFails(_, error) => *error != NetError::HostUnreachable,
+            Self::Wake { wake, .. } => matches!(wake, Wake::Poll(_) | Wake::Accept(_)),
+            _ => false,
+        }
+    }
+}
+
+pub(crate) struct World<'a, 't, N: Node, S: Sockets> {
+    scenario: &'a Scenario,
+    config: &'a N::Config,
+    faults: &'a [Fault],
+    seed: u64,
+    fault_states: Vec<FaultState>,
+    keys: Keys,
+    secrets: Option<(JobKey, ChaCha8Rng)>,
+    clock: Clock<Event<N::Timer>>,
+    fabric: Fabric<'a>,
+    sockets: S,
+    connections: Connections<S::Body>,
+    listeners: Listeners,
+    ports: Ports,
+    processes: Vec<Process<N>>,
+    /// How many ranks have yet to enter the fence.
+    before_fence: usize,
+    verdict: Verdict,
+    notes: Notes,
+    trace: Trace<'t>,
+    under_way: usize,
+    timers_set: u64,
+    /// How many more events and inputs the run may take before it counts as a livelock.
+    budget: u64,
+    last_activity: Micros,
+    /// For the node that is running: answers that come first, and its other inputs.
+    answers: VecDeque<Input<N::Timer>>,
+    inputs: VecDeque<Input<N::Timer>>,
+    // Buffers that are kept between uses.
+    outputs: Vec<Output<N::Timer>>,
+    reports: Vec<Report>,
+    sent: Vec<(End, Segment<S::Body>)>,
+}
+
+impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
+    pub(crate) fn new(
+        scenario: &'a Scenario,
+        config: &'a N::Config,
+        faults: &'a [Fault],
+        seed: u64,
+        trace: Option<&'t mut dyn Write>,
+    ) -> Self {
+        let size = scenario.size() as usize;
+        Self {
+            scenario,
+            config,
+            faults,
+            seed,
+            fault_states: vec![FaultState::Pending; faults.len()],
+            keys: Keys::new(seed),
+            secrets: None,
+            clock: Clock::new(),
+            fabric: Fabric::new(&scenario.topology),
+            // Strangers share the last kernel.
+            sockets: S::new(size + 1),
+            connections: Connections::default(),
+            listeners: Listeners::default(),
+            ports: Ports::default(),
+            processes: (0..size as u32).map(|rank| Process::new(scenario, Rank(rank))).collect(),
+            before_fence: size,
+            verdict: Verdict::new(&scenario.workload),
+            notes: Notes::default(),
+            trace: Trace::new(seed, trace),
+            under_way: 0,
+            timers_set: 0,
+            budget: scenario.event_budget,
+            last_activity: 0,
+            answers: VecDeque::new(),
+            inputs: VecDeque::new(),
+            outputs: Vec::new(),
+            reports: Vec::new(),
+            sent: Vec::new(),
+        }
+    }
+
+    pub(crate) fn run(mut self) -> io::Result<RunResult> {
+        self.schedule_faults_and_starts();
+        let limit = self.scenario.time_limit();
+        let mut done_at = None;
+        while !self.is_cut_short() {
+            if let Some(event) = self.clock.pop_due() {
+                self.handle(event);
+                continue;
+            }
+            self.transmit_egress();
+            done_at = self.verdict.is_done().then(|| done_at.unwrap_or(self.clock.now()));
+            if (done_at.is_some() && self.under_way == 0) || !self.clock.advance(limit) {
+                break;
+            }
+        }
+        let elapsed = match done_at {
+            _ if self.is_cut_short() => self.clock.now(),
+            Some(done_at) => done_at,
+            None if self.clock.waiting().any(|event| self.is_live(event)) => limit,
+            None => self.last_activity,
+        };
+        self.conclude(elapsed)
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.verdict.has_failed() || self.budget == 0
+    }
+
+    fn schedule(&mut self, after: Micros, event: Event<N::Timer>) {
+        self.under_way += usize::from(event.is_under_way());
+        self.clock.schedule(after, event);
+    }
+
+    fn wake(&mut self, rank: Rank, after: Micros, wake: Wake<N::Timer>) {
+        let incarnation = self.processes[rank.index()].incarnation;
+        self.schedule(after, Event::Wake { rank, incarnation, wake });
+    }
+
+    /// Whether what an event is about still exists.
+    fn is_live(&self, event: &Event<N::Timer>) -> bool {
+        match event {
+            Event::Wake { rank, incarnation, wake } => {
+                let process = &self.processes[rank.index()];
+                let cancelled = matches!(wake, Wake::Timer(timer, serial) if process.timers.get(timer) != Some(serial));
+                process.node.is_some() && process.incarnation == *incarnation && !cancelled
+            }
+            Event::SendSyn(end)
+            | Event::SynArrives(end, _)
+            | Event::DialFails(end, _)
+            | Event::Arrive(end)
+            | Event::Retransmit(end) => self.connections.exists(*end),
+            Event::Start(_) | Event::FaultStarts(_) | Event::FaultEnds(_) => true,
+        }
+    }
+
+    fn handle(&mut self, event: Event<N::Timer>) {
+        self.under_way -= usize::from(event.is_under_way());
+        if !self.is_live(&event) {
+            return;
+        }
+        self.budget = self.budget.saturating_sub(1);
+        self.last_activity = self.clock.now();
+        match event {
+            Event::Start(rank) => self.start(rank),
+            Event::Wake { rank, wake, .. } if self.processes[rank.index()].pauses > 0 => {
+                self.processes[rank.index()].deferred.push(wake);
+            }
+            Event::Wake { rank, wake, .. } => match wake {
+                Wake::Poll(end) => self.poll(rank, end),
+                Wake::Accept(listener) => self.accept(rank, listener),
+                Wake::Timer(timer, _) => self.fire(rank, timer),
+                Wake::Fenced => self.feed(rank, Input::Fenced),
+                Wake::Turn(turn) => self.take_turn(rank, turn),
+            },
+            Event::SendSyn(end) => self.send_syn(end),
+            Event::SynArrives(end, host) => self.syn_arrives(end, host),
+            Event::DialFails(end, error) => self.fail_end(end, error),
+            Event::Arrive(end) => self.arrive(end),
+            Event::Retransmit(end) => self.retransmit(end),
+            Event::FaultStarts(index) => self.start_fault(index),
+            Event::FaultEnds(index) => self.end_fault(index),
+        }
+    }
+
+    /// The job key and the source of nonces. Most protocols never ask, so they are made late.
+    fn secrets(&mut self) -> &mut (JobKey, ChaCha8Rng) {
+        self.secrets.get_or_insert_with(|| {
+            let (mut rng, mut secret) = (dice::stream(self.seed, Purpose::Secrets), [0; 32]);
+            rng.fill_bytes(&mut secret);
+            (JobKey::new(&secret), rng)
+        })
+    }
+
+    fn violation(&mut self, rank: Rank, name: &'static str, detail: String) {
+        self.verdict.report(rank, Report::Violation { name: name.into(), detail });
+    }
+
+    fn conclude(mut self, elapsed: Micros) -> io::Result<RunResult> {
+        if self.budget == 0 {
+            let detail =
+                format!("the job was still busy after {} events", self.scenario.event_budget);
+            self.violation(self.busiest_rank(), "livelock", detail);
+        }
+        let mut ending = Ending::default();
+        ending.links_per_rail = self.scenario.settings.mca.links();
+        self.audit_streams(&mut ending.links);
+        for (rank, process) in
+            (0..).map(Rank).zip(&self.processes).filter(|(_, process)| process.node.is_some())
+        {
+            ending.awaited.extend(process.worker.awaited().map(|(peer, what)| (rank, peer, what)));
+        }
+        let Self { verdict, notes, processes, scenario, trace, .. } = self;
+        let mut result = verdict.conclude(ending, |rank, peer| {
+            notes.explain(rank, peer, &processes, &scenario.topology)
+        });
+        result.elapsed_ns = elapsed * 1000;
+        result.trace_hash = trace.finish()?;
+        Ok(result)
+    }
+
+    fn busiest_rank(&self) -> Rank {
+        let busiest =
+            (0..).map(Rank).zip(&self.processes).max_by_key(|(_, process)| process.inputs_handled);
+        busiest.map_or(Rank(0), |(rank, _)| rank)
+    }
+}

@@ -1,0 +1,318 @@
+//! A rank's process: feeding its node, and carrying out what the node asks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use rand::Rng;
+use wireup_protocol::job::{Turn, Worker};
+use wireup_protocol::{Boot, Input, Node, Out, Output, Rank, StreamId};
+
+use super::{Event, Wake, World};
+use crate::clock::{Micros, micros};
+use crate::fabric::HostId;
+use crate::scenario::Scenario;
+use crate::sockets::{End, Sockets};
+
+/// Standard input, output and error.
+const INHERITED_FILES: u32 = 3;
+
+pub(super) struct Process<N: Node> {
+    /// None before it starts and after it crashes.
+    pub(super) node: Option<N>,
+    pub(super) worker: Worker,
+    pub(super) host: HostId,
+    pub(super) incarnation: u32,
+    /// When it crashed and whether silently, until it restarts.
+    pub(super) crashed: Option<(Micros, bool)>,
+    /// How many pauses hold it.
+    pub(super) pauses: u32,
+    pub(super) deferred: Vec<Wake<N::Timer>>,
+    /// Whether it has ever reached the fence, or become ready without one.
+    pub(super) entered: bool,
+    /// Faults that wait for it to do so, or to listen.
+    pub(super) waiting_faults: Vec<usize>,
+    pub(super) timers: BTreeMap<N::Timer, u64>,
+    pub(super) streams: Streams,
+    pub(super) open_files: u32,
+    pub(super) inputs_handled: u64,
+    in_fence: bool,
+    card: Bytes,
+    out: Out<N::Timer>,
+}
+
+/// A process's streams by handle.
+#[derive(Default)]
+pub(super) struct Streams {
+    ends: Vec<Option<End>>,
+    /// The handles for accepted streams that have been used and are free again.
+    free: BTreeSet<StreamId>,
+    accepted: u32,
+}
+
+impl Streams {
+    pub(super) fn get(&self, stream: StreamId) -> Option<End> {
+        self.ends.get(stream.0 as usize).copied().flatten()
+    }
+
+    pub(super) fn insert(&mut self, stream: StreamId, end: End) {
+        let index = stream.0 as usize;
+        if self.ends.len() <= index {
+            self.ends.resize(index + 1, None);
+        }
+        self.ends[index] = Some(end);
+    }
+
+    pub(super) fn insert_accepted(&mut self, end: End) -> StreamId {
+        let stream = self.free.pop_first().unwrap_or_else(|| {
+            self.accepted += 1;
+            StreamId(self.accepted * 2 - 1)
+        });
+        self.insert(stream, end);
+        stream
+    }
+
+    pub(super) fn remove(&mut self, stream: StreamId) -> Option<End> {
+        let end = self.ends.get_mut(stream.0 as usize)?.take()?;
+        if stream.0 % 2 == 1 {
+            self.free.insert(stream);
+        }
+        Some(end)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = End> + '_ {
+        self.ends.iter().flatten().copied()
+    }
+}
+
+impl<N: Node> Process<N> {
+    pub(super) fn new(scenario: &Scenario, rank: Rank) -> Self {
+        Self {
+            node: None,
+            worker: Worker::new(&scenario.workload, rank, 0),
+            host: scenario.topology.rank_hosts[rank.index()],
+            incarnation: 0,
+            crashed: None,
+            pauses: 0,
+            deferred: Vec::new(),
+            entered: false,
+            waiting_faults: Vec::new(),
+            timers: BTreeMap::new(),
+            streams: Streams::default(),
+            open_files: INHERITED_FILES,
+            inputs_handled: 0,
+            in_fence: false,
+            card: Bytes::new(),
+            out: Out::default(),
+        }
+    }
+
+    /// Forgets everything that dies with the process, and returns the streams that it held.
+    pub(super) fn die(&mut self, now: Micros, silently: bool) -> Streams {
+        (self.node, self.crashed, self.in_fence) = (None, Some((now, silently)), false);
+        (self.out, self.open_files) = (Out::default(), INHERITED_FILES);
+        self.timers.clear();
+        self.deferred.clear();
+        std::mem::take(&mut self.streams)
+    }
+}
+
+impl<N: Node, S: Sockets> World<'_, '_, N, S> {
+    pub(super) fn boot(&self, rank: Rank) -> Boot {
+        let process = &self.processes[rank.index()];
+        let machine = self.fabric.topology.machine(process.host);
+        let mut boot = Boot::new(rank, self.scenario.size(), machine.host.clone());
+        boot.incarnation = process.incarnation;
+        boot.job = self.keys.job;
+        boot.seed = self.keys.ranks.split(rank.0.into()).split(process.incarnation.into()).roll();
+        boot.open_files = machine.limits.open_files;
+        boot.fixed_addresses = self.scenario.fixed_addresses.clone();
+        boot
+    }
+
+    pub(super) fn start(&mut self, rank: Rank) {
+        let process = &mut self.processes[rank.index()];
+        if process.crashed.take().is_some() {
+            process.incarnation += 1;
+            process.worker = Worker::new(&self.scenario.workload, rank, process.incarnation);
+            self.listeners.forget_dark(rank);
+        }
+        let boot = self.boot(rank);
+        let process = &mut self.processes[rank.index()];
+        process.node = Some(N::start(self.config, &boot, &mut process.out));
+        self.carry_out(rank);
+        self.drain(rank);
+    }
+
+    pub(super) fn feed(&mut self, rank: Rank, input: Input<N::Timer>) {
+        self.step(rank, input);
+        self.drain(rank);
+    }
+
+    pub(super) fn fire(&mut self, rank: Rank, timer: N::Timer) {
+        self.processes[rank.index()].timers.remove(&timer);
+        self.feed(rank, Input::Fired(timer));
+    }
+
+    pub(super) fn take_turn(&mut self, rank: Rank, turn: Turn) {
+        self.processes[rank.index()].worker.take_turn(turn, &mut self.inputs, &mut self.reports);
+        self.drain(rank);
+    }
+
+    /// Takes a descriptor, if the host's limit allows another.
+    pub(super) fn open_file(&mut self, rank: Rank) -> bool {
+        let process = &mut self.processes[rank.index()];
+        let limit = self.fabric.topology.machine(process.host).limits.open_files;
+        let allowed = limit.is_none_or(|limit| process.open_files < limit);
+        process.open_files += u32::from(allowed);
+        allowed
+    }
+
+    pub(super) fn close_file(&mut self, rank: Rank) {
+        self.processes[rank.index()].open_files -= 1;
+        self.retry_starved_accepts(rank);
+    }
+
+    /// Gives the node every input that follows at once from what it asked.
+    fn drain(&mut self, rank: Rank) {
+        while self.budget > 0
+            && let Some(input) = self.answers.pop_front().or_else(|| self.inputs.pop_front())
+        {
+            self.step(rank, input);
+        }
+        if !self.reports.is_empty() {
+            self.reports.drain(..).for_each(|report| self.verdict.report(rank, report));
+            if let Some(turn) = self.verdict.next_turn() {
+                self.wake(turn.from, 0, Wake::Turn(turn));
+            }
+        }
+    }
+
+    fn step(&mut self, rank: Rank, input: Input<N::Timer>) {
+        let process = &mut self.processes[rank.index()];
+        let Some(node) = &mut process.node else { return };
+        self.budget = self.budget.saturating_sub(1);
+        process.inputs_handled += 1;
+        let notable = matches!(
+            input,
+            Input::DialFailed { .. } | Input::Broken { .. } | Input::AcceptFailed { .. }
+        );
+        self.trace.record(self.clock.now(), Some(rank), "input", &input, notable);
+        node.handle(input, &mut process.out);
+        self.carry_out(rank);
+    }
+
+    fn carry_out(&mut self, rank: Rank) {
+        let mut outputs = std::mem::take(&mut self.outputs);
+        std::mem::swap(&mut outputs, self.processes[rank.index()].out.outputs());
+        for output in outputs.drain(..) {
+            self.trace.record(self.clock.now(), Some(rank), "output", &output, is_notable(&output));
+            self.perform(rank, output);
+        }
+        self.outputs = outputs;
+    }
+
+    fn perform(&mut self, rank: Rank, output: Output<N::Timer>) {
+        match output {
+            Output::Listen { listener, port, backlog } => {
+                self.listen(rank, listener, port, backlog)
+            }
+            Output::CloseListener { listener } => self.close_listener(rank, listener),
+            Output::Dial { stream, peer, to, from } => self.dial(rank, stream, peer, to, from),
+            Output::Write { stream, bytes } => self.write(rank, stream, bytes),
+            Output::WatchWritable { stream } => self.watch_writable(rank, stream),
+            Output::Shutdown { stream } => self.shutdown(rank, stream),
+            Output::Close { stream } => self.close(rank, stream),
+            Output::Put { card } => self.processes[rank.index()].card = card,
+            Output::Fence => self.fence(rank),
+            Output::Get { rank } => {
+                let card = self
+                    .processes
+                    .get(rank.index())
+                    .map(|peer| peer.card.clone())
+                    .unwrap_or_default();
+                self.inputs.push_back(Input::Got { rank, card });
+            }
+            Output::Nonce { token } => {
+                let mut nonce = [0; 16];
+                self.secrets().1.fill_bytes(&mut nonce);
+                self.answers.push_back(Input::Nonce { token, nonce });
+            }
+            Output::Sign { token, data } => {
+                let mac = self.secrets().0.sign(&data);
+                self.answers.push_back(Input::Signed { token, mac });
+            }
+            Output::Verify { token, data, mac } => {
+                let valid = self.secrets().0.verify(&data, &mac);
+                self.answers.push_back(Input::Verified { token, valid });
+            }
+            Output::SetTimer { timer, after } => {
+                self.timers_set += 1;
+                self.processes[rank.index()].timers.insert(timer.clone(), self.timers_set);
+                self.wake(rank, micros(after), Wake::Timer(timer, self.timers_set));
+            }
+            Output::CancelTimer { timer } => {
+                self.processes[rank.index()].timers.remove(&timer);
+            }
+            Output::LinkDown { link } => self.set_link(rank, link, None),
+            output => {
+                match output {
+                    Output::Ready => self.enter(rank),
+                    Output::LinkUp { peer, link, transport } => {
+                        self.set_link(rank, link, Some((peer, transport)))
+                    }
+                    _ => {}
+                }
+                self.processes[rank.index()].worker.observe(
+                    output,
+                    &mut self.inputs,
+                    &mut self.reports,
+                );
+            }
+        }
+    }
+
+    /// A restarted rank has been counted before, so it waits only if the fence is still up.
+    fn fence(&mut self, rank: Rank) {
+        self.processes[rank.index()].in_fence = true;
+        self.enter(rank);
+        self.release_if_fenced(rank);
+    }
+
+    fn enter(&mut self, rank: Rank) {
+        let process = &mut self.processes[rank.index()];
+        if std::mem::replace(&mut process.entered, true) {
+            return;
+        }
+        self.release_waiting_faults(rank);
+        self.before_fence -= 1;
+        if self.before_fence == 0 {
+            (0..self.scenario.size()).for_each(|rank| self.release_if_fenced(Rank(rank)));
+        }
+    }
+
+    fn release_if_fenced(&mut self, rank: Rank) {
+        if self.before_fence == 0 && std::mem::take(&mut self.processes[rank.index()].in_fence) {
+            self.wake(rank, 0, Wake::Fenced);
+        }
+    }
+
+    pub(super) fn release_waiting_faults(&mut self, rank: Rank) {
+        for index in std::mem::take(&mut self.processes[rank.index()].waiting_faults) {
+            self.schedule(0, Event::FaultStarts(index));
+        }
+    }
+}
+
+fn is_notable<T>(output: &Output<T>) -> bool {
+    matches!(
+        output,
+        Output::Dial { .. }
+            | Output::LinkUp { .. }
+            | Output::LinkDown { .. }
+            | Output::PeerRestarted { .. }
+            | Output::Failed { .. }
+            | Output::Warn { .. }
+            | Output::Violation { .. }
+            | Output::Mark { .. }
+    )
+}
