@@ -1,8 +1,11 @@
 //! The commands and their flags.
 
+use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
+use wireup_sim::sweep::Shard;
 use wireup_sim::{Engine, Scenario};
 
 use crate::exit::Failure;
@@ -31,6 +34,15 @@ pub(crate) enum Command {
     /// Simulate one seed, and say what happened and why
     #[command(after_help = "Example:\n  wireup run job.toml --seed 7 --profile ompi-5")]
     Run(RunArgs),
+    /// Simulate many seeds on all cores, and group the failures by cause
+    #[command(after_help = "Example:\n  wireup sweep job.toml --seeds 0..100000 --out findings")]
+    Sweep(SweepArgs),
+    /// Join the shards that `sweep --out` wrote into one result
+    #[command(after_help = "Example:\n  wireup merge findings")]
+    Merge(MergeArgs),
+    /// Write the smallest scenario that fails in the same way as one seed
+    #[command(after_help = "Example:\n  wireup shrink job.toml --seed 17 --out bug.toml")]
+    Shrink(ShrinkArgs),
 }
 
 #[derive(Args)]
@@ -45,6 +57,67 @@ pub(crate) struct RunArgs {
     pub(crate) trace: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct SweepArgs {
+    /// Scenarios, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// The seeds for each scenario, B excluded
+    #[arg(long, value_name = "A..B", default_value = "0..1000", value_parser = seeds)]
+    pub(crate) seeds: Range<u64>,
+    /// How many runs at a time [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub(crate) jobs: Option<NonZeroUsize>,
+    /// Run only this share of the seeds, I from 0 [default: from Slurm's environment]
+    #[arg(long, value_name = "I/N")]
+    pub(crate) shard: Option<Shard>,
+    /// Keep progress here, resume from it, and write one small scenario for each cause of failure
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+    /// Also write the result as JUnit XML
+    #[arg(long, value_name = "OUT.xml")]
+    pub(crate) junit: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct MergeArgs {
+    /// The folder that every shard was given with --out
+    pub(crate) dir: PathBuf,
+    /// Also write the result as JUnit XML
+    #[arg(long, value_name = "OUT.xml")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Print one JSON object instead of a summary
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ShrinkArgs {
+    /// The scenario
+    pub(crate) file: PathBuf,
+    /// The seed that fails [default: the file's]
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    /// Where to write the small scenario
+    #[arg(long, value_name = "OUT.toml")]
+    pub(crate) out: PathBuf,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+fn seeds(text: &str) -> Result<Range<u64>, String> {
+    let number = |text: &str| text.trim().replace('_', "").parse::<u64>().ok();
+    match text.split_once("..").and_then(|(start, end)| Some(number(start)?..number(end)?)) {
+        Some(seeds) if seeds.is_empty() => {
+            Err("there is no seed in that range, since its end is excluded".to_owned())
+        }
+        Some(seeds) => Ok(seeds),
+        None => Err("write a range, such as 0..1000".to_owned()),
+    }
 }
 
 #[derive(Args)]

@@ -12,6 +12,8 @@ pub(crate) enum Failure {
     BadInput(String),
     /// The machine lacks something, such as disk space.
     Environment(String),
+    /// Ctrl-C or a termination signal.
+    Interrupted(String),
 }
 
 impl Failure {
@@ -19,9 +21,10 @@ impl Failure {
     pub(crate) fn writing(path: &Path, error: &io::Error) -> Self {
         let message = format!("cannot write {}: {error}", path.display());
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => {
-                Self::BadInput(message)
-            }
+            ErrorKind::AlreadyExists
+            | ErrorKind::NotFound
+            | ErrorKind::NotADirectory
+            | ErrorKind::IsADirectory => Self::BadInput(message),
             _ => Self::Environment(message),
         }
     }
@@ -30,8 +33,9 @@ impl Failure {
         let (status, message) = match self {
             Self::BadInput(message) => (2, message),
             Self::Environment(message) => (3, message),
+            Self::Interrupted(message) => (130, message),
         };
-        eprint(&format!("error: {message}\n"));
+        eprint(&format!("{}: {message}\n", if status == 130 { "interrupted" } else { "error" }));
         ExitCode::from(status)
     }
 }

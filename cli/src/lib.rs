@@ -2,6 +2,7 @@
 
 mod args;
 mod exit;
+mod hunt;
 mod output;
 mod run;
 mod summary;
@@ -19,6 +20,9 @@ pub fn main() -> ExitCode {
     start_logging(cli.verbose);
     let result = match cli.command {
         Command::Run(args) => run::run(&args),
+        Command::Sweep(args) => hunt::sweep(&args),
+        Command::Merge(args) => hunt::merge(&args),
+        Command::Shrink(args) => hunt::shrink(&args),
     };
     match result {
         Ok(passed) => ExitCode::from(u8::from(!passed)),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::exit::Failure;
 
 /// Text from users' files must not be able to steer the terminal.
-fn harmless(text: &str) -> String {
+pub(crate) fn harmless(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
 }
 

@@ -52,6 +52,11 @@ pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> String {
         .map(|violation| format!("{}: {}", violation.name, violation.detail));
     section(&mut lines, "Violations", result.violations.len(), violations);
     links(&mut lines, scenario, &result.links);
+    let drawn = scenario.drawn_faults(result.seed);
+    if !drawn.is_empty() {
+        lines.push("\nFaults drawn from the seed".to_owned());
+        lines.extend(drawn.iter().map(|fault| format!("  {fault}")));
+    }
 
     // A warning about a pair is told with that pair if it is stuck, and is mostly a lost tie if not.
     let general: Vec<_> = result.warnings.iter().filter(|warning| warning.peer.is_none()).collect();

@@ -153,6 +153,15 @@ impl Node for Builtin {
         }
     }
 
+    fn marks(settings: &Shared<Settings>) -> Vec<&'static str> {
+        match settings.profile.behaviour {
+            Behaviour::Robust => Robust::MARKS.to_vec(),
+            Behaviour::OpenMpi(_) | Behaviour::MpichV => {
+                vec!["crossed dial refused", "crossed dial yielded"]
+            }
+        }
+    }
+
     fn foreign_hello(settings: &Shared<Settings>, from: Rank, target: &Boot) -> Bytes {
         match settings.profile.behaviour {
             Behaviour::Robust => Robust::foreign_hello(from, target.rank),

@@ -136,6 +136,9 @@ pub enum Input<T> {
         /// send has nothing to do.
         sends_follow: bool,
     },
+    /// The job has hung, and this is the last event. The node may say what it is stuck on, with
+    /// [`Output::Warn`](crate::Output::Warn).
+    Diagnose,
     /// The application sends a message. It must arrive once, whole and in order.
     Send {
         /// The receiver.

@@ -41,7 +41,7 @@ const NUMBERS: &[(&str, u32, u32, u32)] = &[
     ("btl_tcp_bandwidth", 0, u32::MAX, 0),
     ("btl_tcp_latency", 0, u32::MAX / 2, 0),
     ("btl_tcp_eager_limit", 128, 1 << 24, 64 << 10),
-    ("btl_tcp_max_send_size", 128, 1 << 24, 128 << 10),
+    ("btl_tcp_max_send_size", 1024, 1 << 24, 128 << 10),
     ("btl_tcp_exclusivity", 0, u32::MAX, 100),
     ("pml_ob1_use_all_rdma", 0, 1, 0),
 ];

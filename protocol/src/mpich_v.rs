@@ -48,6 +48,8 @@ pub(crate) struct MpichV {
 struct Peer {
     link: Option<StreamId>,
     dial: Option<StreamId>,
+    /// Whether its dial was turned away, and no link has come since.
+    rejected: bool,
     queued: Vec<Message>,
 }
 
@@ -186,6 +188,9 @@ impl MpichV {
             (None, None) => Own::Nothing,
         };
         if Rule::HigherDialSurvives.decide(self.rank, peer, own) == Decision::Refuse {
+            if own == Own::Dialling {
+                out.mark("crossed dial refused");
+            }
             out.write(stream, &b"R"[..]);
             return self.close(stream, out);
         }
@@ -209,10 +214,7 @@ impl MpichV {
                 );
                 out.fail(peer, Reason::Protocol, "the daemon aborts on a failed assertion");
             }
-            (_, None) => out.warn(
-                peer,
-                "the dial was rejected with R, and MPICH-V now only waits to be dialled",
-            ),
+            (_, None) => state.rejected = true,
             (_, Some(_)) => {}
         }
         self.close(stream, out);
@@ -221,7 +223,7 @@ impl MpichV {
     fn adopt(&mut self, stream: StreamId, peer: Rank, out: &mut Out<Timer>) {
         out.link_up(peer, Link::Stream(stream), Transport::Tcp);
         let state = self.peers.entry(peer).or_default();
-        state.link = Some(stream);
+        (state.link, state.rejected) = (Some(stream), false);
         for message in std::mem::take(&mut state.queued) {
             write(stream, message, out);
         }
@@ -303,6 +305,14 @@ impl Blocking<Timer> for MpichV {
             Input::AcceptFailed { error, .. } => out.warn(None, format!("accept failed: {error}")),
             Input::Read { stream, bytes } => self.read(stream, bytes, out),
             Input::End { stream } | Input::Broken { stream, .. } => self.ended(stream, out),
+            Input::Diagnose => {
+                for (&peer, _) in self.peers.iter().filter(|(_, state)| state.rejected) {
+                    out.warn(
+                        peer,
+                        "the dial was rejected with R, and MPICH-V now only waits to be dialled",
+                    );
+                }
+            }
             Input::Send { peer, message } => {
                 let state = self.peers.entry(peer).or_default();
                 match state.link {

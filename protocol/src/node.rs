@@ -25,6 +25,12 @@ pub trait Node: Sized {
     /// Reacts to one event.
     fn handle(&mut self, input: Input<Self::Timer>, out: &mut Out<Self::Timer>);
 
+    /// The names that the node may give to [`Out::mark`], so that a sweep can list those never hit.
+    fn marks(config: &Self::Config) -> Vec<&'static str> {
+        let _ = config;
+        Vec::new()
+    }
+
     /// What rank `from` of some other job would send first to the rank that `target` describes.
     /// The `stranger` fault sends it, whole or in part.
     fn foreign_hello(config: &Self::Config, from: Rank, target: &Boot) -> Bytes {

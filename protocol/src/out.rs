@@ -30,39 +30,49 @@ impl<T> Out<T> {
         &mut self.outputs
     }
 
+    /// Stops a node that loops while it asks for things, before it has used up all memory.
+    fn push(&mut self, output: Output<T>) {
+        const MOST_PER_INPUT: usize = 1 << 22;
+        assert!(
+            self.outputs.len() < MOST_PER_INPUT,
+            "an endless loop: {MOST_PER_INPUT} outputs for one input"
+        );
+        self.outputs.push(output);
+    }
+
     /// See [`Output::Listen`].
     pub fn listen(&mut self, port: Port, backlog: u32) -> ListenerId {
         let listener = ListenerId(self.listeners.take());
-        self.outputs.push(Output::Listen { listener, port, backlog });
+        self.push(Output::Listen { listener, port, backlog });
         listener
     }
 
     /// See [`Output::CloseListener`].
     pub fn close_listener(&mut self, listener: ListenerId) {
         self.listeners.give_back(listener.0);
-        self.outputs.push(Output::CloseListener { listener });
+        self.push(Output::CloseListener { listener });
     }
 
     /// See [`Output::Dial`].
     pub fn dial(&mut self, peer: Rank, to: SocketAddr, from: Option<IpAddr>) -> StreamId {
         let stream = StreamId(self.dials.take() * 2);
-        self.outputs.push(Output::Dial { stream, peer, to, from });
+        self.push(Output::Dial { stream, peer, to, from });
         stream
     }
 
     /// See [`Output::Write`].
     pub fn write(&mut self, stream: StreamId, bytes: impl Into<Bytes>) {
-        self.outputs.push(Output::Write { stream, bytes: bytes.into() });
+        self.push(Output::Write { stream, bytes: bytes.into() });
     }
 
     /// See [`Output::WatchWritable`].
     pub fn watch_writable(&mut self, stream: StreamId) {
-        self.outputs.push(Output::WatchWritable { stream });
+        self.push(Output::WatchWritable { stream });
     }
 
     /// See [`Output::Shutdown`].
     pub fn shutdown(&mut self, stream: StreamId) {
-        self.outputs.push(Output::Shutdown { stream });
+        self.push(Output::Shutdown { stream });
     }
 
     /// See [`Output::Close`].
@@ -70,67 +80,67 @@ impl<T> Out<T> {
         if stream.0.is_multiple_of(2) {
             self.dials.give_back(stream.0 / 2);
         }
-        self.outputs.push(Output::Close { stream });
+        self.push(Output::Close { stream });
     }
 
     /// See [`Output::Put`].
     pub fn put(&mut self, card: impl Into<Bytes>) {
-        self.outputs.push(Output::Put { card: card.into() });
+        self.push(Output::Put { card: card.into() });
     }
 
     /// See [`Output::Fence`].
     pub fn fence(&mut self) {
-        self.outputs.push(Output::Fence);
+        self.push(Output::Fence);
     }
 
     /// See [`Output::Get`].
     pub fn get(&mut self, rank: Rank) {
-        self.outputs.push(Output::Get { rank });
+        self.push(Output::Get { rank });
     }
 
     /// See [`Output::Nonce`].
     pub fn nonce(&mut self, token: u64) {
-        self.outputs.push(Output::Nonce { token });
+        self.push(Output::Nonce { token });
     }
 
     /// See [`Output::Sign`].
     pub fn sign(&mut self, token: u64, data: impl Into<Bytes>) {
-        self.outputs.push(Output::Sign { token, data: data.into() });
+        self.push(Output::Sign { token, data: data.into() });
     }
 
     /// See [`Output::Verify`].
     pub fn verify(&mut self, token: u64, data: impl Into<Bytes>, mac: Mac) {
-        self.outputs.push(Output::Verify { token, data: data.into(), mac });
+        self.push(Output::Verify { token, data: data.into(), mac });
     }
 
     /// See [`Output::SetTimer`].
     pub fn set_timer(&mut self, timer: T, after: Duration) {
-        self.outputs.push(Output::SetTimer { timer, after });
+        self.push(Output::SetTimer { timer, after });
     }
 
     /// See [`Output::CancelTimer`].
     pub fn cancel_timer(&mut self, timer: T) {
-        self.outputs.push(Output::CancelTimer { timer });
+        self.push(Output::CancelTimer { timer });
     }
 
     /// See [`Output::Ready`].
     pub fn ready(&mut self) {
-        self.outputs.push(Output::Ready);
+        self.push(Output::Ready);
     }
 
     /// See [`Output::LinkUp`].
     pub fn link_up(&mut self, peer: Rank, link: Link, transport: Transport) {
-        self.outputs.push(Output::LinkUp { peer, link, transport });
+        self.push(Output::LinkUp { peer, link, transport });
     }
 
     /// See [`Output::LinkDown`].
     pub fn link_down(&mut self, link: Link) {
-        self.outputs.push(Output::LinkDown { link });
+        self.push(Output::LinkDown { link });
     }
 
     /// See [`Output::PeerRestarted`].
     pub fn peer_restarted(&mut self, peer: Rank) {
-        self.outputs.push(Output::PeerRestarted { peer });
+        self.push(Output::PeerRestarted { peer });
     }
 
     /// See [`Output::Failed`].
@@ -140,27 +150,27 @@ impl<T> Out<T> {
         reason: Reason,
         detail: impl Into<String>,
     ) {
-        self.outputs.push(Output::Failed { peer: peer.into(), reason, detail: detail.into() });
+        self.push(Output::Failed { peer: peer.into(), reason, detail: detail.into() });
     }
 
     /// See [`Output::Deliver`].
     pub fn deliver(&mut self, peer: Rank, message: Message) {
-        self.outputs.push(Output::Deliver { peer, message });
+        self.push(Output::Deliver { peer, message });
     }
 
     /// See [`Output::Warn`].
     pub fn warn(&mut self, peer: impl Into<Option<Rank>>, detail: impl Into<String>) {
-        self.outputs.push(Output::Warn { peer: peer.into(), detail: detail.into() });
+        self.push(Output::Warn { peer: peer.into(), detail: detail.into() });
     }
 
     /// See [`Output::Violation`].
     pub fn violation(&mut self, name: impl Into<Cow<'static, str>>, detail: impl Into<String>) {
-        self.outputs.push(Output::Violation { name: name.into(), detail: detail.into() });
+        self.push(Output::Violation { name: name.into(), detail: detail.into() });
     }
 
     /// See [`Output::Mark`].
     pub fn mark(&mut self, name: impl Into<Cow<'static, str>>) {
-        self.outputs.push(Output::Mark { name: name.into() });
+        self.push(Output::Mark { name: name.into() });
     }
 }
 

@@ -20,13 +20,20 @@
 //! # Ok::<(), wireup_sim::ScenarioError>(())
 //! ```
 
+pub mod sweep;
+
 mod capture;
+mod cause;
 mod clock;
 mod dice;
 mod fabric;
+mod guard;
+mod pulse;
 mod scenario;
+mod shrink;
 mod sockets;
 mod trace;
 mod world;
 
-pub use scenario::{Engine, Scenario, ScenarioError};
+pub use scenario::{Engine, Scenario, ScenarioBuilder, ScenarioError};
+pub use shrink::Shrunk;

@@ -19,6 +19,8 @@ pub struct Expect {
     pub violations: Option<BTreeSet<String>>,
 }
 
+const BROKEN_RUN: [&str; 4] = ["panic", "simulator-panic", "endless-loop", "livelock"];
+
 impl Default for Expect {
     fn default() -> Self {
         Self { outcomes: vec![Outcome::Connected], links: None, sometimes: None, violations: None }
@@ -53,6 +55,11 @@ impl Expect {
                 if names.is_empty() { "no violation".to_owned() } else { list(names) }
             };
             unmet.push(format!("expected {}, got {}", names(expected), names(&seen)));
+        }
+        // No scenario is about these, so a run that has them never passes by being allowed to fail.
+        let fatal = seen.iter().filter(|name| BROKEN_RUN.contains(&name.as_str()));
+        if unmet.is_empty() && self.violations.is_none() {
+            unmet.extend(fatal.map(|name| format!("the run ended in {name}")));
         }
         (result.passed, result.unmet) = (unmet.is_empty(), unmet);
     }

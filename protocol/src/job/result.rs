@@ -79,6 +79,31 @@ impl RunResult {
     pub const FORMAT: u32 = 1;
     /// Where lists that could grow with the square of the job's size are cut.
     pub const LISTED: usize = 100;
+
+    /// The result without its times and digest, a line for each fact. It suits a snapshot test,
+    /// since it changes only when the behaviour does.
+    pub fn outline(&self) -> String {
+        let who = |rank, peer: Option<Rank>| {
+            peer.map_or(format!("rank {rank}"), |peer| format!("rank {rank} -> {peer}"))
+        };
+        let mut lines = vec![self.outcome.to_string()];
+        lines.extend(self.links.iter().map(|l| {
+            format!("link {} - {}: {} {} - {}", l.a, l.b, l.transport, l.a_addr, l.b_addr)
+        }));
+        lines.extend(
+            self.failures.iter().map(|f| format!("failed {}: {}", who(f.rank, f.peer), f.reason)),
+        );
+        lines.extend(
+            self.stuck
+                .iter()
+                .map(|stuck| format!("stuck {}: {}", who(stuck.rank, stuck.peer), stuck.detail)),
+        );
+        lines.extend(
+            self.violations.iter().map(|violation| format!("violation {}", violation.name)),
+        );
+        lines.dedup();
+        lines.join("\n")
+    }
 }
 
 /// A connection that both ends count as a link.
@@ -123,6 +148,13 @@ pub struct Violation {
     pub detail: String,
 }
 
+impl Violation {
+    /// A violation that a driver has found outside any node.
+    pub fn new(name: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), detail: detail.into() }
+    }
+}
+
 /// Work that was pending when a job hung.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -147,4 +179,6 @@ pub struct Warning {
     pub peer: Option<Rank>,
     /// A sentence for a person.
     pub detail: String,
+    /// Whether it is the node's own account of a hang, and not of something that happened before.
+    pub diagnosis: bool,
 }

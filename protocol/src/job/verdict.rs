@@ -43,6 +43,13 @@ pub enum Report {
         /// A sentence for a person.
         detail: String,
     },
+    /// A warning made in answer to [`Input::Diagnose`](crate::Input::Diagnose).
+    Diagnosis {
+        /// The peer concerned.
+        peer: Option<Rank>,
+        /// A sentence for a person.
+        detail: String,
+    },
     /// An invariant is broken, as seen by the node, its worker or its driver.
     Violation {
         /// A short fixed name.
@@ -183,13 +190,10 @@ impl Verdict {
                 }
             }
             Report::Warning { peer, detail } => {
-                let (known, warning) = (
-                    self.warnings.entry(unordered(rank, peer)).or_default(),
-                    Warning { rank, peer, detail },
-                );
-                if known.len() < WARNINGS_PER_PAIR && !known.contains(&warning) {
-                    known.push(warning);
-                }
+                self.warn(Warning { rank, peer, detail, diagnosis: false })
+            }
+            Report::Diagnosis { peer, detail } => {
+                self.warn(Warning { rank, peer, detail, diagnosis: true })
             }
             Report::Violation { name, detail } => {
                 self.violate(name, format!("rank {rank}: {detail}"))
@@ -317,6 +321,14 @@ impl Verdict {
             self.unfinished += usize::from(*old == Stage::Done);
             self.unfinished -= usize::from(stage == Stage::Done);
             *old = stage;
+        }
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        let known = self.warnings.entry(unordered(warning.rank, warning.peer)).or_default();
+        let like = known.iter().filter(|other| other.diagnosis == warning.diagnosis).count();
+        if like < WARNINGS_PER_PAIR && !known.contains(&warning) {
+            known.push(warning);
         }
     }
 

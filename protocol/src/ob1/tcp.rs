@@ -62,6 +62,10 @@ struct Endpoint {
     state: State,
     stream: Option<StreamId>,
     queued: Vec<Bytes>,
+    /// Whether its dial was closed without a reply, and no connection has come since.
+    turned_away: bool,
+    /// Whether it closed a dial because it was connected. Mostly that is a harmless late crossing.
+    refused_a_second: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -153,8 +157,14 @@ impl TcpBtl {
             card.tcp.as_ref().map_or((0, &[][..]), |tcp| (tcp.port, &tcp.addresses));
         let pairs =
             self.modules.pair(addresses, card.host == self.boot.host.name, peer < self.boot.rank);
-        let endpoint =
-            |pair| Endpoint { pair, state: State::Closed, stream: None, queued: Vec::new() };
+        let endpoint = |pair| Endpoint {
+            pair,
+            state: State::Closed,
+            stream: None,
+            queued: Vec::new(),
+            turned_away: false,
+            refused_a_second: false,
+        };
         let paired = pairs
             .into_iter()
             .enumerate()
@@ -234,8 +244,28 @@ impl TcpBtl {
                 }
             }
             Input::End { stream } | Input::Broken { stream, .. } => self.ended(stream, out),
+            Input::Diagnose => self.diagnose(out),
             Input::Fired(Timer::Arbitrate(stream)) => self.arbitrate(stream, events, out),
             _ => {}
+        }
+    }
+
+    fn diagnose(&self, out: &mut Out<Timer>) {
+        for (&peer, state) in &self.peers {
+            for Endpoint { pair, .. } in
+                state.endpoints.values().filter(|endpoint| endpoint.refused_a_second)
+            {
+                out.warn(peer, format!("closed a dial from {}, because it already had a connection with that address", pair.to));
+            }
+            for endpoint in state.endpoints.values().filter(|endpoint| endpoint.turned_away) {
+                let connection = describe(endpoint.pair);
+                out.warn(
+                    peer,
+                    format!(
+                        "{connection} was closed without a reply, and Open MPI does not try again"
+                    ),
+                );
+            }
         }
     }
 
@@ -284,8 +314,7 @@ impl TcpBtl {
     ) {
         let Some((peer, &mut Endpoint { pair, .. })) = self.owner(stream) else { return };
         self.close(stream, out);
-        let from = pair.from.map(|from| format!(" from {from}")).unwrap_or_default();
-        let detail = format!("the connection{from} to {} {what}", pair.to);
+        let detail = format!("{} {what}", describe(pair));
         match fatal {
             Some(reason) => out.fail(peer, reason, detail),
             None => out.warn(peer, format!("{detail}, and Open MPI does not try again")),
@@ -321,7 +350,10 @@ impl TcpBtl {
                     );
                 } else {
                     // A lost tie and a rejected address look the same, so it waits to be dialled.
-                    self.give_up(stream, None, "was closed without a reply", out);
+                    if let Some((_, endpoint)) = self.owner(stream) {
+                        endpoint.turned_away = true;
+                    }
+                    self.close(stream, out);
                 }
             }
         }
@@ -423,8 +455,7 @@ impl TcpBtl {
         else {
             return;
         };
-        let Some(&mut Endpoint { state, stream: ours, pair, .. }) = self.endpoint(peer, module)
-        else {
+        let Some(&mut Endpoint { state, stream: ours, .. }) = self.endpoint(peer, module) else {
             return;
         };
         let own = match (ours, state) {
@@ -433,8 +464,9 @@ impl TcpBtl {
             (Some(_), _) => Own::Dialling,
         };
         if Rule::LowerDialSurvives.decide(self.boot.rank, peer, own) == Decision::Refuse {
-            if own == Own::Connected {
-                out.warn(peer, format!("closed a dial from {}, because it already has a connection with that address", pair.to));
+            out.mark("crossed dial refused");
+            if let Some(endpoint) = self.endpoint(peer, module) {
+                endpoint.refused_a_second |= own == Own::Connected;
             }
             return self.close(stream, out);
         }
@@ -459,7 +491,8 @@ impl TcpBtl {
         out: &mut Out<Timer>,
     ) {
         let Some(endpoint) = self.endpoint(peer, module) else { return };
-        (endpoint.state, endpoint.stream) = (State::Connected, Some(stream));
+        (endpoint.state, endpoint.stream, endpoint.turned_away) =
+            (State::Connected, Some(stream), false);
         out.link_up(peer, Link::Stream(stream), Transport::Tcp);
         endpoint.queued.drain(..).for_each(|piece| out.write(stream, piece));
         self.read_fragments(stream, peer, module, events, out);
@@ -495,4 +528,9 @@ impl TcpBtl {
             }
         }
     }
+}
+
+fn describe(pair: Pair) -> String {
+    let from = pair.from.map(|from| format!(" from {from}")).unwrap_or_default();
+    format!("the connection{from} to {}", pair.to)
 }

@@ -35,6 +35,19 @@ pub(crate) struct Robust {
 }
 
 impl Robust {
+    pub(crate) const MARKS: &[&str] = &[
+        "chunk sent again",
+        "dial timed out",
+        "link displaced",
+        "makeshift rail used",
+        "peer restarted",
+        "silent link closed",
+        "stranger evicted",
+        "stranger timed out",
+        "surplus connection declined",
+        "wrong job key",
+    ];
+
     pub(crate) fn start(settings: &Shared<Settings>, boot: &Boot, out: &mut Out<Timer>) -> Self {
         out.listen(Port::Any, settings.backlog.unwrap_or(BACKLOG));
         Self {

@@ -9,7 +9,7 @@ use wireup_protocol::text::list;
 use super::error::{Result, ScenarioError, Under, at_most, fail};
 use super::job::rank;
 use super::names::Names;
-use super::spec::{FaultName, FaultSpec, FirewallAction, StrangerSends};
+use super::spec::{FaultName, FaultSpec, FirewallAction, Milestone, StrangerSends};
 use super::units::Span;
 use crate::clock::Micros;
 use crate::fabric::{HostId, Nic, Topology};
@@ -21,8 +21,20 @@ const MAX_STRANGERS: u64 = 10_000;
 pub(crate) struct Fault {
     pub(crate) name: FaultName,
     pub(crate) effect: Effect,
+    pub(crate) after: Option<Anchor>,
     pub(crate) at: Micros,
     pub(crate) until: Option<Micros>,
+}
+
+/// The event from which a fault's times are counted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Anchor {
+    pub(crate) event: Milestone,
+    /// From 1, counted over the whole job or at `rank`.
+    pub(crate) nth: u32,
+    pub(crate) rank: Option<Rank>,
+    /// If it comes later than this, the fault does not happen.
+    pub(crate) by: Micros,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +81,7 @@ impl Nics {
 }
 
 impl FaultName {
-    /// The keys that the kind takes, besides `kind` and `at`.
+    /// The keys that the kind takes, besides `kind`, `after` and `at`.
     fn keys(self) -> &'static [&'static str] {
         match self {
             Self::LinkDown => &["on", "until"],
@@ -117,7 +129,28 @@ impl Compiler<'_> {
             )
             .under("until");
         }
-        Ok(Fault { name: spec.kind, effect: self.effect()?, at, until })
+        Ok(Fault {
+            name: spec.kind,
+            effect: self.effect()?,
+            after: self.anchor().under("after")?,
+            at,
+            until,
+        })
+    }
+
+    fn anchor(&self) -> Result<Option<Anchor>> {
+        let Some(after) = self.spec.after else { return Ok(None) };
+        if self.spec.kind == FaultName::LateStart {
+            return fail("a late start cannot follow an event", "leave `after` out");
+        } else if after.nth == Some(0) {
+            return fail("events are counted from 1", "use nth = 1 for the first").under("nth");
+        }
+        Ok(Some(Anchor {
+            event: after.event,
+            nth: after.nth.unwrap_or(1),
+            rank: after.rank.map(|number| rank(number, self.size())).transpose().under("rank")?,
+            by: after.by.map_or(Micros::MAX, Span::micros),
+        }))
     }
 
     fn check_keys(&self) -> Result<()> {
@@ -146,7 +179,7 @@ impl Compiler<'_> {
         match given.iter().find(|(key, given)| *given && !kind.keys().contains(key)) {
             Some((key, _)) => fail(
                 format!("a {kind} fault has no key `{key}`"),
-                format!("it takes at, {}", list(kind.keys())),
+                format!("it takes after, at, {}", list(kind.keys())),
             )
             .under(key),
             None => Ok(()),

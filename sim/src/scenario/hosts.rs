@@ -29,7 +29,7 @@ pub(crate) fn is_host_only_name(name: &str) -> bool {
     })
 }
 
-pub(super) fn machines(specs: &[HostSpec]) -> Result<Vec<Machine>> {
+pub(crate) fn machines(specs: &[HostSpec]) -> Result<Vec<Machine>> {
     check_totals(specs)?;
     let mut machines = Vec::new();
     let mut names = BTreeSet::new();
@@ -193,7 +193,7 @@ pub(crate) fn address(text: &str, nth: u32) -> Result<Address> {
     Ok(Address::new(net, label.map(str::to_owned)))
 }
 
-fn counted_up(ip: IpAddr, nth: u32) -> Option<IpAddr> {
+pub(crate) fn counted_up(ip: IpAddr, nth: u32) -> Option<IpAddr> {
     Some(match ip {
         _ if ip.is_loopback() => ip,
         IpAddr::V4(ip) => Ipv4Addr::from_bits(ip.to_bits().checked_add(nth)?).into(),

@@ -1,16 +1,21 @@
 //! Scenarios: a protocol, a workload, a network, its faults and what to expect of them.
 
+pub(crate) mod chaos;
 pub(crate) mod error;
 pub(crate) mod faults;
 pub(crate) mod file;
 pub(crate) mod hosts;
+pub(crate) mod names;
 pub(crate) mod spec;
 pub(crate) mod units;
 
+mod builder;
 mod cabling;
 
+mod runner;
+mod writer;
+
 mod job;
-mod names;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -21,17 +26,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wireup_protocol::builtin::{Builtin, Profile, Settings};
 use wireup_protocol::job::{Expect, RunResult, Workload};
-use wireup_protocol::{Rank, Shared};
+use wireup_protocol::{Node, Rank, Shared};
 
+pub use self::builder::ScenarioBuilder;
 pub use self::error::ScenarioError;
 use self::error::{Result, Under, fail};
 use self::faults::Fault;
 use self::names::Names;
-use self::spec::{FORMAT, Spec};
+use self::spec::{FORMAT, FaultSpec, Spec};
 use crate::clock::{Micros, SECOND};
 use crate::fabric::Topology;
-use crate::sockets::TurmoilSockets;
-use crate::world::World;
+use crate::pulse::Pulse;
+use crate::world::Run;
 
 /// The socket layer under the nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +76,11 @@ pub struct Scenario {
     pub(crate) expect: Expect,
     /// How many events a run may take before it counts as a livelock.
     pub(crate) event_budget: u64,
+    /// The flags that would make this scenario of its file.
+    pub(crate) overrides: Vec<String>,
+    names: Arc<Names>,
+    /// Stands in for the built-in protocol.
+    pub(crate) custom: Option<Arc<dyn runner::Runner>>,
 }
 
 impl Scenario {
@@ -83,17 +94,34 @@ impl Scenario {
         Self::read(text, None)
     }
 
+    /// Starts a scenario that is built in code.
+    pub fn builder(protocol: &str) -> ScenarioBuilder {
+        ScenarioBuilder::new(protocol)
+    }
+
     /// The same scenario under another profile of its protocol. It no longer expects `sometimes`.
     pub fn with_profile(self, profile: &str) -> Result<Self> {
-        let mut spec = Arc::unwrap_or_clone(self.spec);
+        let mut spec = Spec::clone(&self.spec);
         spec.protocol.profile = Some(profile.to_owned());
         spec.expect.sometimes = None;
-        Self::compile(spec)
+        let mut scenario = self.respecified(spec)?;
+        scenario.overrides.extend(["--profile".to_owned(), scenario.profile().name.to_owned()]);
+        Ok(scenario)
+    }
+
+    /// The same scenario with nodes of your own in place of the built-in protocol.
+    pub fn with_node<N: Node + 'static>(mut self, config: N::Config) -> Self
+    where
+        N::Config: Send + Sync,
+    {
+        self.custom = Some(Arc::new(runner::Custom::<N>(config)));
+        self
     }
 
     /// The same scenario on another engine.
     pub fn with_engine(mut self, engine: Engine) -> Self {
         Arc::make_mut(&mut self.spec).engine = engine;
+        self.overrides.extend(["--engine".to_owned(), engine.to_string()]);
         self
     }
 
@@ -122,37 +150,76 @@ impl Scenario {
         self.topology.rank_hosts.get(rank.index()).map(|&host| &*self.topology.machine(host).host)
     }
 
+    /// The faults that `[chaos]` draws from a seed, each as an inline TOML table.
+    pub fn drawn_faults(&self, seed: u64) -> Vec<String> {
+        self.draw_faults(seed).iter().map(writer::inline).collect()
+    }
+
+    /// The scenario as a file that stands alone, with its captures written out.
+    pub fn to_toml(&self) -> String {
+        writer::document(&self.spec)
+    }
+
     /// Simulates one seed.
     pub fn run(&self, seed: u64) -> RunResult {
-        self.simulate(seed, None).expect("only writing a trace can fail")
+        self.simulate(seed, None, &Pulse::default()).expect("only writing a trace can fail")
     }
 
     /// Simulates one seed, and writes every input, output and fault to `trace` as JSON lines.
     pub fn run_traced(&self, seed: u64, trace: &mut dyn Write) -> io::Result<RunResult> {
-        self.simulate(seed, Some(trace))
+        self.simulate(seed, Some(trace), &Pulse::default())
     }
 
     pub(crate) fn time_limit(&self) -> Micros {
         self.spec.time_limit.map_or(600 * SECOND, units::Span::micros)
     }
 
-    fn simulate(&self, seed: u64, trace: Option<&mut dyn Write>) -> io::Result<RunResult> {
-        let mut result = match self.spec.engine {
-            Engine::Turmoil => World::<Builtin, TurmoilSockets>::new(
-                self,
-                &self.settings,
-                &self.faults,
-                seed,
-                trace,
-            )
-            .run(),
-        }?;
+    pub(crate) fn simulate(
+        &self,
+        seed: u64,
+        trace: Option<&mut dyn Write>,
+        pulse: &Pulse,
+    ) -> io::Result<RunResult> {
+        let drawn = faults::compile(&self.draw_faults(seed), &self.topology, &self.names)
+            .expect("chaos draws only valid faults");
+        let faults = [&self.faults[..], &drawn].concat();
+        let run = Run { scenario: self, faults: &faults, seed, trace, pulse };
+        let result = match &self.custom {
+            Some(custom) => custom.run(run),
+            None => runner::run::<Builtin>(&self.settings, run),
+        };
+        result.map(|result| self.finish(result, seed))
+    }
+
+    /// Labels a result and judges it.
+    pub(crate) fn finish(&self, mut result: RunResult, seed: u64) -> RunResult {
+        result.format = RunResult::FORMAT;
         result.seed = seed;
         result.engine = self.spec.engine.to_string();
         result.protocol = self.profile().protocol.to_owned();
         result.profile = self.profile().name.to_owned();
         self.expect.judge(&mut result);
-        Ok(result)
+        result
+    }
+
+    pub(crate) fn draw_faults(&self, seed: u64) -> Vec<FaultSpec> {
+        self.spec
+            .chaos
+            .as_ref()
+            .map_or_else(Vec::new, |chaos| chaos::draw(chaos, &self.topology, seed))
+    }
+
+    pub(crate) fn marks(&self) -> Vec<&'static str> {
+        self.custom.as_ref().map_or_else(|| Builtin::marks(&self.settings), |custom| custom.marks())
+    }
+
+    /// The same nodes in another scenario.
+    pub(crate) fn respecified(&self, spec: Spec) -> Result<Self> {
+        Ok(Self {
+            custom: self.custom.clone(),
+            overrides: self.overrides.clone(),
+            ..Self::compile(spec)?
+        })
     }
 
     fn read(text: &str, file: Option<&Path>) -> Result<Self> {
@@ -177,6 +244,10 @@ impl Scenario {
         let topology = Topology::new(machines, &spec.network);
         let size = topology.rank_hosts.len() as u32;
         let workload = job::workload(&spec.workload, size).under("workload")?;
+        spec.chaos
+            .as_ref()
+            .map_or(Ok(()), |chaos| chaos::check(chaos, &topology))
+            .under("chaos")?;
         Ok(Self {
             event_budget: job::event_budget(&workload),
             workload: Shared::new(workload),
@@ -186,6 +257,9 @@ impl Scenario {
             settings: Shared::new(settings),
             topology: Arc::new(topology),
             spec: Arc::new(spec),
+            overrides: Vec::new(),
+            names: Arc::new(names),
+            custom: None,
         })
     }
 }

@@ -18,7 +18,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 impl Names {
-    pub(super) fn new(machines: &[Machine]) -> Self {
+    pub(crate) fn new(machines: &[Machine]) -> Self {
         Self(
             machines
                 .iter()
@@ -29,7 +29,7 @@ impl Names {
     }
 
     /// In order, and never empty.
-    pub(super) fn hosts(&self, pattern: &str) -> Result<Vec<HostId>> {
+    pub(crate) fn hosts(&self, pattern: &str) -> Result<Vec<HostId>> {
         let pattern = pattern.trim();
         let from = self
             .0
@@ -44,7 +44,7 @@ impl Names {
     }
 
     /// In order, and never empty.
-    pub(super) fn nics(&self, pattern: &str, machines: &[Machine]) -> Result<Vec<Nic>> {
+    pub(crate) fn nics(&self, pattern: &str, machines: &[Machine]) -> Result<Vec<Nic>> {
         let Some((host_pattern, name)) = pattern.split_once('/') else {
             return fail(
                 format!("`{pattern}` does not name an interface"),

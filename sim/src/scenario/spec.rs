@@ -36,6 +36,7 @@ pub(crate) struct Spec {
     pub(crate) hosts: Vec<HostSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) faults: Vec<FaultSpec>,
+    pub(crate) chaos: Option<ChaosSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) expect: ExpectSpec,
 }
@@ -172,7 +173,35 @@ pub(crate) struct FaultSpec {
     pub(crate) silent: Option<bool>,
     pub(crate) sends: Option<StrangerSends>,
     pub(crate) count: Option<u32>,
+    pub(crate) after: Option<AnchorSpec>,
     pub(crate) at: Option<Span>,
+    pub(crate) until: Option<Span>,
+}
+
+/// The protocol event from which a fault's `at` and `until` are counted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AnchorSpec {
+    pub(crate) event: Milestone,
+    pub(crate) nth: Option<u32>,
+    pub(crate) rank: Option<u32>,
+    pub(crate) by: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Milestone {
+    Dial,
+    Connect,
+    Accept,
+    Link,
+    Deliver,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ChaosSpec {
+    pub(crate) faults: Option<Vec<FaultName>>,
     pub(crate) until: Option<Span>,
 }
 

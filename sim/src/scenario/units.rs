@@ -96,7 +96,6 @@ impl de::Visitor<'_> for &Units {
 }
 
 impl Span {
-    #[cfg(test)]
     pub(crate) const fn from_micros(micros: Micros) -> Self {
         Self(Duration::from_micros(micros))
     }

@@ -12,6 +12,7 @@ use super::notes::Finding;
 use super::{Event, World};
 use crate::clock::{Micros, SECOND};
 use crate::fabric::{HostId, Obstacle, PacketKind};
+use crate::scenario::spec::Milestone;
 use crate::sockets::{End, Kind, Sockets};
 use crate::trace::Digest;
 
@@ -51,6 +52,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         from: Option<IpAddr>,
     ) {
         let host = self.processes[rank.index()].host;
+        self.milestone(rank, Milestone::Dial);
         let source = self.choose_source(host, to.ip(), from);
         let unspecified = || {
             if to.is_ipv4() {

@@ -10,7 +10,7 @@ use super::notes::Finding;
 use super::{Event, World};
 use crate::clock::Micros;
 use crate::scenario::faults::Effect;
-use crate::scenario::spec::{FaultName, StrangerSends};
+use crate::scenario::spec::{FaultName, Milestone, StrangerSends};
 use crate::scenario::units::Span;
 use crate::sockets::{End, Read, Sockets};
 
@@ -33,11 +33,30 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         for (index, fault) in self.faults.iter().enumerate() {
             match fault.effect {
                 Effect::LateStart { rank, by } => starts[rank.index()] += fault.at + by,
+                _ if fault.after.is_some() => self.anchored.push((index, 0)),
                 _ => self.arm_fault(index),
             }
         }
         for (rank, after) in (0..).map(Rank).zip(starts) {
             self.schedule(after, Event::Start(rank));
+        }
+    }
+
+    /// Counts an event towards the faults that wait for it.
+    pub(super) fn milestone(&mut self, rank: Rank, event: Milestone) {
+        for at in 0..self.anchored.len() {
+            let (index, seen) = &mut self.anchored[at];
+            let Some(anchor) = self.faults[*index].after else { continue };
+            if anchor.event == event
+                && anchor.rank.is_none_or(|own| own == rank)
+                && self.clock.now() <= anchor.by
+            {
+                *seen = seen.saturating_add(1);
+                if *seen == anchor.nth {
+                    let index = *index;
+                    self.arm_fault(index);
+                }
+            }
         }
     }
 

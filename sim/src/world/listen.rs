@@ -12,6 +12,7 @@ use super::{Wake, World};
 use crate::clock::{Micros, SECOND};
 use crate::dice::Dice;
 use crate::fabric::HostId;
+use crate::scenario::spec::Milestone;
 use crate::sockets::{End, Sockets};
 
 /// A process notices a waiting connection within this time, and then takes one each microsecond.
@@ -207,6 +208,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let connection = self.connections.of(end);
         let (local, remote) =
             (connection.to, SocketAddr::new(connection.seen_from, connection.from.port()));
+        self.milestone(rank, Milestone::Accept);
         self.feed(rank, Input::Accepted { listener: id, stream, local, remote });
         if self.connections.exists(end) {
             self.notify(end);

@@ -28,6 +28,7 @@ use self::process::Process;
 use crate::clock::{Clock, Micros};
 use crate::dice::{self, Keys, Purpose};
 use crate::fabric::{Fabric, HostId};
+use crate::pulse::Pulse;
 use crate::scenario::Scenario;
 use crate::scenario::faults::Fault;
 use crate::sockets::{End, Segment, Sockets};
@@ -75,12 +76,25 @@ impl<T> Event<T> {
     }
 }
 
+/// What a run is made of, whatever its protocol and engine.
+pub(crate) struct Run<'a, 't> {
+    pub(crate) scenario: &'a Scenario,
+    /// The scenario's own, and those that the seed has drawn.
+    pub(crate) faults: &'a [Fault],
+    pub(crate) seed: u64,
+    pub(crate) trace: Option<&'t mut dyn Write>,
+    pub(crate) pulse: &'a Pulse,
+}
+
 pub(crate) struct World<'a, 't, N: Node, S: Sockets> {
     scenario: &'a Scenario,
     config: &'a N::Config,
     faults: &'a [Fault],
     seed: u64,
     fault_states: Vec<FaultState>,
+    /// The faults that follow an event, each with how often that has happened.
+    anchored: Vec<(usize, u32)>,
+    pulse: &'a Pulse,
     keys: Keys,
     secrets: Option<(JobKey, ChaCha8Rng)>,
     clock: Clock<Event<N::Timer>>,
@@ -110,13 +124,8 @@ pub(crate) struct World<'a, 't, N: Node, S: Sockets> {
 }
 
 impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
-    pub(crate) fn new(
-        scenario: &'a Scenario,
-        config: &'a N::Config,
-        faults: &'a [Fault],
-        seed: u64,
-        trace: Option<&'t mut dyn Write>,
-    ) -> Self {
+    pub(crate) fn new(config: &'a N::Config, run: Run<'a, 't>) -> Self {
+        let Run { scenario, faults, seed, trace, pulse } = run;
         let size = scenario.size() as usize;
         Self {
             scenario,
@@ -124,6 +133,8 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             faults,
             seed,
             fault_states: vec![FaultState::Pending; faults.len()],
+            anchored: Vec::new(),
+            pulse,
             keys: Keys::new(seed),
             secrets: None,
             clock: Clock::new(),
@@ -171,6 +182,9 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             None if self.clock.waiting().any(|event| self.is_live(event)) => limit,
             None => self.last_activity,
         };
+        if done_at.is_none() && !self.is_cut_short() {
+            (0..self.scenario.size()).for_each(|rank| self.diagnose(Rank(rank)));
+        }
         self.conclude(elapsed)
     }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use rand::Rng;
-use wireup_protocol::job::{Turn, Worker};
-use wireup_protocol::{Boot, Input, Node, Out, Output, Rank, StreamId};
+use wireup_protocol::job::{Report, Turn, Worker};
+use wireup_protocol::{Boot, Input, Node, Out, Output, Rank, Reason, StreamId};
 
 use super::{Event, Wake, World};
 use crate::clock::{Micros, micros};
 use crate::fabric::HostId;
 use crate::scenario::Scenario;
+use crate::scenario::spec::Milestone;
 use crate::sockets::{End, Sockets};
 
 /// Standard input, output and error.
@@ -138,7 +139,10 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
         let boot = self.boot(rank);
         let process = &mut self.processes[rank.index()];
-        process.node = Some(N::start(self.config, &boot, &mut process.out));
+        match self.pulse.watch(|| N::start(self.config, &boot, &mut process.out)) {
+            Ok(node) => process.node = Some(node),
+            Err(panic) => return self.panicked(rank, panic),
+        }
         self.carry_out(rank);
         self.drain(rank);
     }
@@ -156,6 +160,20 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     pub(super) fn take_turn(&mut self, rank: Rank, turn: Turn) {
         self.processes[rank.index()].worker.take_turn(turn, &mut self.inputs, &mut self.reports);
         self.drain(rank);
+    }
+
+    /// Only warnings count, so that what a node does about it cannot change the outcome.
+    pub(super) fn diagnose(&mut self, rank: Rank) {
+        let process = &mut self.processes[rank.index()];
+        let Some(node) = &mut process.node else { return };
+        if let Err(panic) = self.pulse.watch(|| node.handle(Input::Diagnose, &mut process.out)) {
+            return self.panicked(rank, panic);
+        }
+        for output in process.out.outputs().drain(..) {
+            if let Output::Warn { peer, detail } = output {
+                self.verdict.report(rank, Report::Diagnosis { peer, detail });
+            }
+        }
     }
 
     /// Takes a descriptor, if the host's limit allows another.
@@ -197,8 +215,16 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             Input::DialFailed { .. } | Input::Broken { .. } | Input::AcceptFailed { .. }
         );
         self.trace.record(self.clock.now(), Some(rank), "input", &input, notable);
-        node.handle(input, &mut process.out);
-        self.carry_out(rank);
+        match self.pulse.watch(|| node.handle(input, &mut process.out)) {
+            Ok(()) => self.carry_out(rank),
+            Err(panic) => self.panicked(rank, panic),
+        }
+    }
+
+    fn panicked(&mut self, rank: Rank, detail: String) {
+        self.processes[rank.index()].node = None;
+        self.violation(rank, "panic", detail.clone());
+        self.verdict.report(rank, Report::Failed { peer: None, reason: Reason::Crashed, detail });
     }
 
     fn carry_out(&mut self, rank: Rank) {
@@ -258,8 +284,10 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 match output {
                     Output::Ready => self.enter(rank),
                     Output::LinkUp { peer, link, transport } => {
-                        self.set_link(rank, link, Some((peer, transport)))
+                        self.set_link(rank, link, Some((peer, transport)));
+                        self.milestone(rank, Milestone::Link);
                     }
+                    Output::Deliver { .. } => self.milestone(rank, Milestone::Deliver),
                     _ => {}
                 }
                 self.processes[rank.index()].worker.observe(

@@ -7,6 +7,7 @@ use wireup_protocol::{Input, Link, NetError, Node, Rank, StreamId, Transport};
 use super::connection::{Endpoint, Stage, Told};
 use super::{Wake, World};
 use crate::clock::Micros;
+use crate::scenario::spec::Milestone;
 use crate::sockets::{End, Read, Side, Sockets};
 
 /// A process mostly reads at once, and now and then up to this late.
@@ -61,6 +62,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
         self.connections[end].poll_pending = false;
         if let Some(input) = self.news(end) {
+            if matches!(input, Input::Connected { .. }) {
+                self.milestone(rank, Milestone::Connect);
+            }
             self.feed(rank, input);
         }
         if self.connections.exists(end) {

@@ -1,0 +1,158 @@
+//! The ways to make a scenario simpler.
+//!
+//! None takes away a fault's end or a restart, or shortens a deadline: almost any protocol would
+//! then fail, and the bug would be lost.
+
+use wireup_protocol::Rank;
+use wireup_protocol::job::Order;
+
+use super::hosts;
+use crate::Scenario;
+use crate::scenario::chaos::round;
+use crate::scenario::spec::{FaultSpec, PatternName, Spec};
+use crate::scenario::units::{Size, Span};
+
+/// Makes its `n`th candidate, or none once it has no more. A candidate that differs from the
+/// scenario is always simpler, so the search ends.
+type Step = fn(&Scenario, usize) -> Option<Spec>;
+
+pub(super) const ALL: [Step; 12] = [
+    drop_faults,
+    hosts::fewer_of_a_kind,
+    hosts::drop_host,
+    hosts::drop_rank,
+    hosts::drop_interface,
+    hosts::drop_detail,
+    drop_messages,
+    smaller_message,
+    drop_setting,
+    drop_mca,
+    simpler_fault,
+    drop_pairs,
+];
+
+fn edited(scenario: &Scenario, edit: impl FnOnce(&mut Spec) -> Option<()>) -> Option<Spec> {
+    let mut spec = Spec::clone(&scenario.spec);
+    edit(&mut spec).map(|()| spec)
+}
+
+/// Removes the `n`th of: everything, each half, each quarter, and so on down to each item.
+fn drop_part<T>(items: &mut Vec<T>, n: usize) -> Option<()> {
+    let len = items.len();
+    let sizes = std::iter::successors((len > 0).then_some(len), |&size| {
+        (size > 1).then(|| size.div_ceil(2))
+    });
+    let part = sizes
+        .flat_map(|size| (0..len).step_by(size).map(move |start| start..len.min(start + size)))
+        .nth(n)?;
+    items.drain(part);
+    Some(())
+}
+
+fn drop_faults(scenario: &Scenario, n: usize) -> Option<Spec> {
+    edited(scenario, |spec| drop_part(&mut spec.faults, n))
+}
+
+/// The default is one small message, which reads better than none.
+fn drop_messages(scenario: &Scenario, n: usize) -> Option<Spec> {
+    edited(scenario, |spec| {
+        let messages = spec.workload.messages.as_mut()?;
+        drop_part(messages, n)?;
+        spec.workload.messages.take_if(|messages| messages.is_empty());
+        Some(())
+    })
+}
+
+fn smaller_message(scenario: &Scenario, n: usize) -> Option<Spec> {
+    edited(scenario, |spec| {
+        let Size(len) = spec.workload.messages.as_mut()?.get_mut(n / 2)?;
+        *len =
+            (*len).min(if n.is_multiple_of(2) { 8 } else { (len.next_power_of_two() / 2).max(8) });
+        Some(())
+    })
+}
+
+/// Writes the pattern out as pairs where there are few, and drops some.
+fn drop_pairs(scenario: &Scenario, n: usize) -> Option<Spec> {
+    const MOST_WRITTEN_OUT: u32 = 4;
+    edited(scenario, |spec| {
+        let listed = |from| {
+            scenario.workload.peers_of(Rank(from)).into_iter().map(move |to| vec![from, to.0])
+        };
+        let few = (scenario.size() <= MOST_WRITTEN_OUT)
+            .then(|| (0..scenario.size()).flat_map(listed).collect());
+        let mut pairs = spec.workload.pairs.take().or(few)?;
+        drop_part(&mut pairs, n)?;
+        (spec.workload.pattern, spec.workload.degree, spec.workload.pairs) =
+            (Some(PatternName::Pairs), None, Some(pairs));
+        Some(())
+    })
+}
+
+fn drop_mca(scenario: &Scenario, n: usize) -> Option<Spec> {
+    edited(scenario, |spec| {
+        let key = spec.protocol.mca.keys().nth(n)?.clone();
+        spec.protocol.mca.remove(&key).map(drop)
+    })
+}
+
+fn halve(span: &mut Option<Span>) {
+    *span = span.map(|span| Span::from_micros(round(span.micros().div_ceil(2))));
+}
+
+fn drop_setting(scenario: &Scenario, n: usize) -> Option<Spec> {
+    const EDITS: &[fn(&mut Spec)] = &[
+        |spec| spec.workload.start_skew = None,
+        |spec| halve(&mut spec.workload.start_skew),
+        |spec| spec.workload.order = Order::AtOnce,
+        |spec| _ = spec.workload.pattern.take_if(|pattern| *pattern == PatternName::AllToAll),
+        |spec| spec.network.segments = None,
+        |spec| spec.network.mtu = None,
+        |spec| spec.network.rp_filter = 0,
+        |spec| spec.network.latency = None,
+        |spec| spec.network.jitter = None,
+        |spec| spec.protocol.backlog = None,
+        |spec| _ = spec.protocol.deadline.take_if(|deadline| deadline.0.as_secs() <= 30),
+        |spec| _ = spec.time_limit.take_if(|limit| limit.0.as_secs() <= 600),
+    ];
+    edited(scenario, |spec| EDITS.get(n).map(|edit| edit(spec)))
+}
+
+fn simpler_fault(scenario: &Scenario, n: usize) -> Option<Spec> {
+    const EDITS: &[fn(&mut FaultSpec)] = &[
+        |fault| fault.after = None,
+        |fault| fault.after.iter_mut().for_each(|after| after.by = None),
+        |fault| fault.after.iter_mut().for_each(|after| after.nth = None),
+        |fault| {
+            fault
+                .after
+                .iter_mut()
+                .for_each(|after| after.nth = after.nth.map(|nth| (nth - 1).max(1)))
+        },
+        |fault| fault.after.iter_mut().for_each(|after| after.rank = None),
+        |fault| fault.at = None,
+        |fault| halve(&mut fault.at),
+        |fault| halve(&mut fault.until),
+        |fault| halve(&mut fault.restart_after),
+        |fault| halve(&mut fault.by),
+        |fault| fault.count = None,
+        |fault| fault.count = fault.count.map(|count| count.div_ceil(2)),
+        |fault| fault.silent = None,
+        |fault| fault.one_way = None,
+    ];
+    edited(scenario, |spec| spec.faults.get_mut(n / EDITS.len()).map(EDITS[n % EDITS.len()]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_get_smaller_down_to_single_items() {
+        let without = |n| {
+            let mut items = vec!['a', 'b', 'c'];
+            drop_part(&mut items, n).map(|()| items.into_iter().collect::<String>())
+        };
+        assert_eq!((0..).map_while(without).collect::<Vec<_>>(), ["", "c", "ab", "bc", "ac", "ab"]);
+    }
+}
