@@ -64,7 +64,8 @@ struct Endpoint {
     queued: Vec<Bytes>,
     /// Whether its dial was closed without a reply, and no connection has come since.
     turned_away: bool,
-    /// Whether it closed a dial because it was connected. Mostly that is a harmless late crossing.
+    has_received: bool,
+    /// Whether it closed a dial because it was connected.
     refused_a_second: bool,
 }
 
@@ -163,6 +164,7 @@ impl TcpBtl {
             stream: None,
             queued: Vec::new(),
             turned_away: false,
+            has_received: false,
             refused_a_second: false,
         };
         let paired = pairs
@@ -465,8 +467,11 @@ impl TcpBtl {
         };
         if Rule::LowerDialSurvives.decide(self.boot.rank, peer, own) == Decision::Refuse {
             out.mark("crossed dial refused");
+            let peer_is_lower = peer < self.boot.rank;
             if let Some(endpoint) = self.endpoint(peer, module) {
-                endpoint.refused_a_second |= own == Own::Connected;
+                // The loser of a crossing may arrive just after the winner, and that is harmless.
+                endpoint.refused_a_second |=
+                    own == Own::Connected && (endpoint.has_received || peer_is_lower);
             }
             return self.close(stream, out);
         }
@@ -506,7 +511,8 @@ impl TcpBtl {
         events: &mut Vec<Event>,
         out: &mut Out<Timer>,
     ) {
-        let (Some(socket), Some(state)) = (self.sockets.get_mut(&stream), self.peers.get(&peer))
+        let (Some(socket), Some(state)) =
+            (self.sockets.get_mut(&stream), self.peers.get_mut(&peer))
         else {
             return;
         };
@@ -515,7 +521,13 @@ impl TcpBtl {
             mca.number("btl_tcp_max_send_size").max(mca.number("btl_tcp_eager_limit")) as usize;
         loop {
             match read_fragment(&mut socket.unread, state.network_order, buffer) {
-                Ok(Some(fragment)) => events.push(Event::Received { peer, module, fragment }),
+                Ok(Some(fragment)) => {
+                    state
+                        .endpoints
+                        .entry(module)
+                        .and_modify(|endpoint| endpoint.has_received = true);
+                    events.push(Event::Received { peer, module, fragment });
+                }
                 Ok(None) => return,
                 Err(error) => {
                     return self.give_up(
