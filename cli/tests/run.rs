@@ -156,6 +156,8 @@ fn bad_input_is_told_with_file_line_and_mend() {
     for (text, line, mend) in [
         (changed("count", "cuont"), 6, "count"),
         (changed("\"tcp\"", "\"tpc\""), 2, "tcp"),
+        (changed("\"tcp\"", "tcp"), 2, "quotes, as in \"tcp\""),
+        (format!("time_limit = 1.5ms\n{SOUND}"), 1, "quotes, as in \"1.5ms\""),
         (changed("\"tcp\"", "\"tcp\"\nprofile = \"ompi4\""), 3, "ompi-4"),
         (changed("/24", ""), 7, "prefix length"),
         (changed("count = 2", "count = 300"), 7, "shorter prefix"),

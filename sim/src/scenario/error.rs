@@ -84,8 +84,17 @@ impl ScenarioError {
                 let message = message
                     .replace("expected u32", "expected a whole number from 0")
                     .replace("expected u64", "expected a whole number from 0");
-                let (problem, help) = message.split_once("; ").unwrap_or((&message, ""));
-                Self::new(problem, help)
+                match error.span().and_then(|span| bare_word(text, span.start)) {
+                    Some(word) => Self::new(
+                        format!("`{word}` is not a TOML value"),
+                        format!("text needs quotes, as in \"{word}\""),
+                    ),
+                    None => {
+                        let mend = message.split_once("; ").or(message.split_once(", "));
+                        let (problem, help) = mend.unwrap_or((&message, ""));
+                        Self::new(problem, help)
+                    }
+                }
             }
         };
         described.on_line(error.span().map_or(1, |span| line_at(text, span.start)), text)
@@ -107,6 +116,16 @@ impl ScenarioError {
 
 fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
+/// The unquoted text that stands as a key's value around `offset`. The parser takes `tcp` for a
+/// misspelt `true` and `1ms` for a bad number, which points away from the mend.
+fn bare_word(text: &str, offset: usize) -> Option<&str> {
+    let in_word = |c: char| c.is_alphanumeric() || "-_./:*".contains(c);
+    let before = text.get(..offset)?.trim_end_matches(in_word);
+    let word = text[before.len()..].split(|c| !in_word(c)).next()?;
+    let is_bare = !word.is_empty() && DeValue::parse(&word.to_lowercase()).is_err();
+    (before.trim_end_matches([' ', '\t']).ends_with('=') && is_bare).then_some(word)
 }
 
 impl fmt::Display for ScenarioError {
