@@ -191,3 +191,14 @@ fn an_error_in_a_capture_points_into_the_capture() {
     assert_eq!(status, 2);
     assert!(stderr.starts_with("error: a.txt:2: ") && stderr.contains("help: save"), "{stderr}");
 }
+
+#[test]
+fn an_empty_json_capture_is_not_taken_for_an_empty_routing_table() {
+    let with_routes = |name: &str, routes| {
+        run_files(&[("job.toml", &format!("{SOUND}ip_route = \"{name}\"")), (name, routes)])
+    };
+    let (status, _, stderr) = with_routes("route.json", "");
+    assert_eq!(status, 2);
+    assert!(stderr.starts_with("error: job.toml:8: route.json is empty"), "{stderr}");
+    assert_eq!((with_routes("route6.json", "[]").0, with_routes("route6.txt", "").0), (0, 0));
+}

@@ -37,6 +37,12 @@ pub(crate) fn import(host: &mut HostSpec, folder: &Path) -> Result<()> {
 
 fn read<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {
     let text = plain(&read_text(path)?);
+    // An empty table is no output from `ip route`, but `[]` from `ip -j route`.
+    if text.trim().is_empty() && path.extension().is_some_and(|extension| extension == "json") {
+        let help =
+            "the command that was to fill it failed; if `ip` lacks -j, save its text instead";
+        return fail(format!("{} is empty", path.display()), help);
+    }
     parse(&text).map_err(|error| error.in_file(Some(path), &text))
 }
 
