@@ -21,7 +21,7 @@ use self::plan::{Card, Rail};
 use self::search::Fate;
 use self::streams::{Role, Streams};
 use crate::builtin::{Settings, Timer};
-use crate::{Boot, Bytes, Input, Out, Port, Rank, Shared, StreamId};
+use crate::{Boot, Bytes, Input, NetError, Out, Port, Rank, Shared, StreamId};
 
 const BACKLOG: u32 = 4096;
 
@@ -99,7 +99,10 @@ impl Robust {
             Input::Accepted { stream, .. } => {
                 self.streams.admit(Handshake::accepted(self.me, stream), stream, out)
             }
-            Input::AcceptFailed { error, .. } => out.warn(None, format!("accept failed: {error}")),
+            Input::AcceptFailed { error, .. } => {
+                out.warn(None, format!("accept failed: {error}"));
+                self.make_room(error, out);
+            }
             Input::Connected { stream, .. } => self.shake(stream, out, Handshake::connected),
             Input::Nonce { token, nonce } => {
                 self.shake(of_token(token), out, |h, out| h.nonce(nonce, out))
@@ -121,6 +124,15 @@ impl Robust {
                 self.end(stream, Fate::Closed, out)
             }
             _ => {}
+        }
+    }
+
+    /// If every rank's dials hold all of its descriptors, none can accept. So a dial to a lower rank
+    /// gives way, and the lowest rank's dials get through.
+    fn make_room(&mut self, error: NetError, out: &mut Out<Timer>) {
+        if let Some(stream) = self.peers.range(..self.me.rank).find_map(|(_, peer)| peer.any_dial())
+        {
+            self.end(stream, Fate::Failed(error), out);
         }
     }
 

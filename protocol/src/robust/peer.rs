@@ -202,6 +202,10 @@ impl Peer {
         }
     }
 
+    pub(super) fn any_dial(&self) -> Option<StreamId> {
+        self.search.pairs.iter().find_map(|pair| pair.dial)
+    }
+
     pub(super) fn dial_advanced(&mut self, stream: StreamId) {
         if let Some(pair) = self.search.dialled_on(stream) {
             pair.idle_ticks = 0;

@@ -147,6 +147,12 @@ impl<L: Copy + PartialEq> Session<L> {
             Frame::Ping => carrier.arrived += 1,
             Frame::Data { seq, chunk } => {
                 carrier.arrived += 1;
+                // The status that is awaited may be queued behind this data, so the link is not dead.
+                carrier.silent_ticks = if carrier.silent_ticks < SUSPECT_AFTER_TICKS {
+                    0
+                } else {
+                    SUSPECT_AFTER_TICKS
+                };
                 self.accept(seq, chunk, actions)?;
             }
             Frame::Status { received, queued, on_this_link } => {

@@ -80,12 +80,9 @@ pub(super) fn drop_detail(scenario: &Scenario, mut n: usize) -> Option<Spec> {
     ];
     let mut spec = Spec::clone(&scenario.spec);
     let mut is_next = |count: usize| {
-        if n < count {
-            Some(n)
-        } else {
-            n -= count;
-            None
-        }
+        let found = (n < count).then_some(n);
+        n = n.saturating_sub(count);
+        found
     };
     for host in &mut spec.hosts {
         if let Some(at) = is_next(EDITS.len()) {

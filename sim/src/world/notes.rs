@@ -96,6 +96,11 @@ impl Notes {
         let involved = || [Some(rank), peer].into_iter().flatten();
         let mut causes: Vec<String> =
             involved().filter_map(|rank| state(rank, processes.get(rank.index())?)).collect();
+        let bothered = involved().filter(|rank| self.sent_half_a_hello.contains(rank));
+        causes.extend(
+            bothered
+                .map(|rank| format!("a stranger sent rank {rank} half a hello and then nothing")),
+        );
         let Some(peer) = peer else {
             let absent = (0..)
                 .map(Rank)
@@ -119,11 +124,6 @@ impl Notes {
                 causes.push(describe(dial, finding, topology));
             }
         }
-        let bothered = involved().filter(|rank| self.sent_half_a_hello.contains(rank));
-        causes.extend(
-            bothered
-                .map(|rank| format!("a stranger sent rank {rank} half a hello and then nothing")),
-        );
         causes
     }
 }

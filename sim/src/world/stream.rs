@@ -141,6 +141,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     /// Lists the ends of links, and reports the streams that are dead and were never closed.
     pub(super) fn audit_streams(&mut self, links: &mut Vec<LinkEnd>) {
         let mut leaks = Vec::new();
+        let with_links =
+            self.connections.all().filter(|(_, connection)| connection.ends[0].link.is_some());
+        let mut cut: Vec<End> = with_links.map(|(end, _)| end).collect();
+        // Its ends may not have noticed yet, but a link that nothing can cross is not alive.
+        cut.retain(|&end| self.way(end).is_none() || self.way(end.other()).is_none());
+        let is_whole = |end: &End| cut.binary_search_by_key(&end.slot, |cut| cut.slot).is_err();
         for (dialler, connection) in self.connections.all() {
             let at_rest = connection.ends.iter().all(Endpoint::is_at_rest);
             for (endpoint, side) in connection.ends.iter().zip([Side::Dialler, Side::Acceptor]) {
@@ -148,8 +154,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 let addr = connection.address(side);
                 if endpoint.told >= Told::End && endpoint.link.is_none() {
                     leaks.push((rank, connection.address(End { side, ..dialler }.other().side)));
-                } else if let Some((peer, transport)) =
-                    endpoint.link.filter(|_| endpoint.stage == Stage::Established)
+                } else if let Some((peer, transport)) = endpoint
+                    .link
+                    .filter(|_| endpoint.stage == Stage::Established && is_whole(&dialler))
                 {
                     let mut link = LinkEnd::new(dialler.slot.into(), rank, peer, transport, addr);
                     link.interface = self
