@@ -12,7 +12,7 @@ pub(crate) trait Blocking<T> {
 
     /// Handles `input` unless the node is blocked, and then whatever had to wait.
     fn react_or_defer(&mut self, input: Input<T>, out: &mut Out<T>) {
-        if matches!(input, Input::Diagnose) && self.blocked_on().is_some() {
+        if matches!(input, Input::Audit { hung: true }) && self.blocked_on().is_some() {
             return out.warn(None, "it is blocked in the read of a hello that never arrives whole");
         }
         if self.backlog().is_empty() && self.blocked_on().is_none() {

@@ -5,19 +5,30 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::blocking::Blocking;
+use crate::cts::Style;
 use crate::mca::Mca;
 use crate::mpich_v::MpichV;
 use crate::ob1::Ob1;
 use crate::pairing::Scheme;
+use crate::psm::{self, AvVersion, Caller, EndpointTimer, Psm};
 use crate::robust::Robust;
 use crate::text::suggest;
-use crate::{Boot, Bytes, Input, Node, Out, Rank, Shared, StreamId};
+use crate::{Boot, Bytes, Input, Node, Out, Rank, Shared, StreamId, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Behaviour {
-    Robust,
-    OpenMpi(Scheme),
+    Robust(&'static [Transport]),
+    OpenMpi(Components),
     MpichV,
+    Psm(Caller),
+}
+
+/// Which of Open MPI's transports a profile has, and of what vintage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Components {
+    pub(crate) local: bool,
+    pub(crate) openib: Option<Style>,
+    pub(crate) tcp: Option<Scheme>,
 }
 
 /// One way of behaving within a protocol. A profile named after other software behaves as that
@@ -34,8 +45,35 @@ pub struct Profile {
     pub(crate) behaviour: Behaviour,
 }
 
-const fn tcp(name: &'static str, behaviour: Behaviour, summary: &'static str) -> Profile {
-    Profile { protocol: "tcp", name, summary, behaviour }
+const fn profile(
+    protocol: &'static str,
+    name: &'static str,
+    behaviour: Behaviour,
+    summary: &'static str,
+) -> Profile {
+    Profile { protocol, name, summary, behaviour }
+}
+
+const fn ompi_tcp(name: &'static str, scheme: Scheme, summary: &'static str) -> Profile {
+    profile(
+        "tcp",
+        name,
+        Behaviour::OpenMpi(Components { local: false, openib: None, tcp: Some(scheme) }),
+        summary,
+    )
+}
+
+const fn ompi_cts(name: &'static str, style: Style, summary: &'static str) -> Profile {
+    profile(
+        "cts",
+        name,
+        Behaviour::OpenMpi(Components { local: false, openib: Some(style), tcp: None }),
+        summary,
+    )
+}
+
+const fn psm(name: &'static str, caller: Caller, summary: &'static str) -> Profile {
+    profile("psm", name, Behaviour::Psm(caller), summary)
 }
 
 /// An unknown protocol or profile.
@@ -54,17 +92,66 @@ pub struct UnknownName {
 impl Profile {
     /// Every profile of every built-in protocol.
     pub const ALL: &[Self] = &[
-        tcp("robust", Behaviour::Robust, "tries every rail, authenticates, retries and fails over"),
-        tcp("ompi-1", Behaviour::OpenMpi(Scheme::Ompi1), "Open MPI 1.x"),
-        tcp("ompi-2", Behaviour::OpenMpi(Scheme::Ompi2), "Open MPI 2.x: no loopback guard"),
-        tcp("ompi-4", Behaviour::OpenMpi(Scheme::Ompi4), "Open MPI 4.1: binds its source"),
-        tcp("ompi-5", Behaviour::OpenMpi(Scheme::Ompi5Netlink), "Open MPI 5.0, pairing by routes"),
-        tcp(
-            "ompi-5-weighted",
-            Behaviour::OpenMpi(Scheme::Ompi5Weighted),
-            "Open MPI 5.0, pairing by addresses",
+        profile(
+            "tcp",
+            "robust",
+            Behaviour::Robust(&[Transport::Tcp]),
+            "tries every rail, authenticates, retries and fails over",
         ),
-        tcp("mpich-v", Behaviour::MpichV, "MPICH-V: fixed addresses, and an A or R byte"),
+        ompi_tcp("ompi-1", Scheme::Ompi1, "Open MPI 1.x"),
+        ompi_tcp("ompi-2", Scheme::Ompi2, "Open MPI 2.x: no loopback guard"),
+        ompi_tcp("ompi-4", Scheme::Ompi4, "Open MPI 4.1: binds its source"),
+        ompi_tcp("ompi-5", Scheme::Ompi5Netlink, "Open MPI 5.0, pairing by routes"),
+        ompi_tcp("ompi-5-weighted", Scheme::Ompi5Weighted, "Open MPI 5.0, pairing by addresses"),
+        profile(
+            "tcp",
+            "mpich-v",
+            Behaviour::MpichV,
+            "MPICH-V: fixed addresses, and an A or R byte",
+        ),
+        profile(
+            "cts",
+            "robust",
+            Behaviour::Robust(&[Transport::Cts]),
+            "adds time-outs and reconnects, and refuses queues that can stall",
+        ),
+        ompi_cts("openib", Style::Openib, "Open MPI's openib with rdmacm"),
+        ompi_cts("no-cts", Style::NoCts, "sends as soon as its own end is established"),
+        psm("robust", Caller::Robust, "no starvation, retries after a time-out, survives restarts"),
+        psm("ompi-mtl", Caller::OmpiMtl, "Open MPI's PSM layer: one batch, and a report by error"),
+        psm("pscom", Caller::Pscom, "ParaStation: one peer at a time, and no time-out"),
+        psm("psm-example", Caller::Example, "the example in PSM's header, which ignores errors"),
+        psm(
+            "libfabric-2014",
+            Caller::Libfabric(AvVersion::Of2014),
+            "fi_av_insert that returns one error",
+        ),
+        psm(
+            "libfabric-2015",
+            Caller::Libfabric(AvVersion::Of2015),
+            "fi_av_insert that fails duplicates",
+        ),
+        psm(
+            "libfabric-2017",
+            Caller::Libfabric(AvVersion::Of2017),
+            "fi_av_insert of libfabric 1.5",
+        ),
+        profile(
+            "stack",
+            "robust",
+            Behaviour::Robust(&[Transport::Local, Transport::Cts, Transport::Tcp]),
+            "fails over to the next transport and loses nothing",
+        ),
+        profile(
+            "stack",
+            "r2",
+            Behaviour::OpenMpi(Components {
+                local: true,
+                openib: Some(Style::Openib),
+                tcp: Some(Scheme::Ompi4),
+            }),
+            "Open MPI's r2: only the most exclusive transport, and no fallback",
+        ),
     ];
 
     /// Looks a profile up by name, in any letter case.
@@ -92,6 +179,8 @@ pub struct Settings {
     pub profile: Profile,
     /// Open MPI's parameters.
     pub mca: Mca,
+    /// Those of the `psm` protocol.
+    pub psm: psm::Options,
     /// Overrides the profile's listen backlog.
     pub backlog: Option<u32>,
     /// How long a `robust` profile waits without progress before it gives a peer up.
@@ -101,7 +190,13 @@ pub struct Settings {
 impl Settings {
     /// A profile with its defaults.
     pub fn new(profile: Profile) -> Self {
-        Self { profile, mca: Mca::default(), backlog: None, deadline: Duration::from_secs(30) }
+        Self {
+            profile,
+            mca: Mca::default(),
+            psm: psm::Options::default(),
+            backlog: None,
+            deadline: Duration::from_secs(30),
+        }
     }
 }
 
@@ -113,13 +208,15 @@ pub enum Timer {
     /// Decide about a connection whose hello has been read.
     Arbitrate(StreamId),
     /// Close a connection that has not proved who it is.
-    Stranger(StreamId),
-    /// Dial a peer again.
+    Stranger(u64),
+    /// Dial a peer again, or send to it again.
     Retry(Rank),
     /// Tell a peer what has arrived.
     Acknowledge(Rank),
     /// Look for silence from a peer.
     Tick(Rank),
+    /// One of the PSM library's.
+    Psm(EndpointTimer),
 }
 
 /// A node of any built-in protocol.
@@ -131,6 +228,7 @@ enum Kind {
     Robust(Box<Robust>),
     Ob1(Box<Ob1>),
     MpichV(Box<MpichV>),
+    Psm(Box<Psm>),
 }
 
 impl Node for Builtin {
@@ -139,9 +237,14 @@ impl Node for Builtin {
 
     fn start(settings: &Shared<Settings>, boot: &Boot, out: &mut Out<Timer>) -> Self {
         Self(match settings.profile.behaviour {
-            Behaviour::Robust => Kind::Robust(Robust::start(settings, boot, out).into()),
-            Behaviour::OpenMpi(scheme) => Kind::Ob1(Ob1::start(scheme, settings, boot, out).into()),
+            Behaviour::Robust(transports) => {
+                Kind::Robust(Robust::start(transports, settings, boot, out).into())
+            }
+            Behaviour::OpenMpi(components) => {
+                Kind::Ob1(Ob1::start(components, settings, boot, out).into())
+            }
             Behaviour::MpichV => Kind::MpichV(MpichV::start(settings, boot, out).into()),
+            Behaviour::Psm(caller) => Kind::Psm(Psm::start(caller, settings, boot, out).into()),
         })
     }
 
@@ -150,23 +253,26 @@ impl Node for Builtin {
             Kind::Robust(node) => node.handle(input, out),
             Kind::Ob1(node) => node.react_or_defer(input, out),
             Kind::MpichV(node) => node.react_or_defer(input, out),
+            Kind::Psm(node) => node.handle(input, out),
         }
     }
 
     fn marks(settings: &Shared<Settings>) -> Vec<&'static str> {
         match settings.profile.behaviour {
-            Behaviour::Robust => Robust::MARKS.to_vec(),
-            Behaviour::OpenMpi(_) | Behaviour::MpichV => {
-                vec!["crossed dial refused", "crossed dial yielded"]
-            }
+            Behaviour::Robust(transports) => Robust::marks(transports),
+            Behaviour::OpenMpi(components) => Ob1::marks(components),
+            Behaviour::MpichV => vec!["crossed dial refused", "crossed dial yielded"],
+            Behaviour::Psm(Caller::Robust) => [Psm::MARKS, &["peer restarted"]].concat(),
+            Behaviour::Psm(_) => Psm::MARKS.to_vec(),
         }
     }
 
     fn foreign_hello(settings: &Shared<Settings>, from: Rank, target: &Boot) -> Bytes {
         match settings.profile.behaviour {
-            Behaviour::Robust => Robust::foreign_hello(from, target.rank),
-            Behaviour::OpenMpi(scheme) => Ob1::foreign_hello(scheme, from, target),
+            Behaviour::Robust(_) => Robust::foreign_hello(from, target),
+            Behaviour::OpenMpi(components) => Ob1::foreign_hello(components, from, target),
             Behaviour::MpichV => MpichV::hello(from, target.host.big_endian),
+            Behaviour::Psm(_) => Psm::foreign_hello(from, target),
         }
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::WorkError;
+
 /// What the operating system answered, in a form that hashes and serialises.
 #[derive(
     Clone,
@@ -78,6 +80,8 @@ pub enum Reason {
     Resources,
     /// The peer broke the protocol, or speaks another version.
     Protocol,
+    /// The settings cannot work.
+    Settings,
     /// The process died.
     Crashed,
     /// Any other error of the operating system.
@@ -96,6 +100,17 @@ impl From<NetError> for Reason {
                 Self::Resources
             }
             NetError::InvalidArgument | NetError::Other => Self::System,
+        }
+    }
+}
+
+impl From<WorkError> for Reason {
+    fn from(error: WorkError) -> Self {
+        match error {
+            WorkError::RetryExceeded => Self::TimedOut,
+            WorkError::Flushed => Self::Reset,
+            WorkError::ReceiverNotReady | WorkError::TooLong => Self::Protocol,
+            WorkError::Other => Self::System,
         }
     }
 }

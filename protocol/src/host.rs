@@ -6,7 +6,7 @@ pub use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 /// A host as its own processes see it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Host {
     /// The host name.
@@ -17,6 +17,10 @@ pub struct Host {
     pub routes: Vec<Route>,
     /// The processor's byte order.
     pub big_endian: bool,
+    /// The version of the protocol's software that is installed. The usual one is 1.
+    pub version: u16,
+    /// The partition key of its RDMA ports.
+    pub partition_key: u16,
 }
 
 /// A network interface.
@@ -37,6 +41,38 @@ pub struct Interface {
     pub speed: u32,
     /// Whether it is a member of a bond.
     pub bond_member: bool,
+    /// The RDMA device behind it.
+    pub rdma: Option<Rdma>,
+}
+
+/// An RDMA device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rdma {
+    /// Its fabric.
+    pub kind: RdmaKind,
+    /// Its name, such as `mlx5_0`.
+    pub device: String,
+}
+
+/// A kind of RDMA fabric. Devices of different kinds cannot talk to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RdmaKind {
+    /// InfiniBand.
+    Infiniband,
+    /// InfiniBand's transport over Ethernet.
+    Roce,
+    /// RDMA over TCP. It has no datagrams, and no retry for a send that finds no receive.
+    Iwarp,
+}
+
+impl Rdma {
+    /// A device of a kind and a name.
+    pub fn new(kind: RdmaKind, device: impl Into<String>) -> Self {
+        Self { kind, device: device.into() }
+    }
 }
 
 /// An address of an interface.
@@ -81,7 +117,14 @@ impl Host {
                 }
             }
         }
-        Self { name: name.into(), interfaces, routes, big_endian: false }
+        Self {
+            name: name.into(),
+            interfaces,
+            routes,
+            big_endian: false,
+            version: 1,
+            partition_key: 0xffff,
+        }
     }
 
     /// The index of the interface that holds `ip`. Traffic to such an address never leaves the host.
@@ -137,6 +180,7 @@ impl Interface {
             carrier: true,
             speed: Self::DEFAULT_SPEED,
             bond_member: false,
+            rdma: None,
         }
     }
 

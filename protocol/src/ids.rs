@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::DatagramAddr;
+
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -28,6 +30,14 @@ number! {
     /// A node's handle for a listener.
     ListenerId
 }
+number! {
+    /// A node's handle for a reliable queue pair, numbered and reused like a [`StreamId`].
+    QpId
+}
+number! {
+    /// A node's handle for a datagram socket.
+    SocketId
+}
 
 impl Rank {
     /// The rank as an index into a table of ranks.
@@ -49,6 +59,15 @@ impl fmt::Display for Rank {
 pub enum Link {
     /// A byte stream.
     Stream(StreamId),
+    /// A reliable queue pair.
+    QueuePair(QpId),
+    /// An agreement with whoever is at an address.
+    Datagram {
+        /// The socket at this end.
+        socket: SocketId,
+        /// The other end.
+        to: DatagramAddr,
+    },
 }
 
 /// The kind of a link, as results name it.
@@ -58,6 +77,12 @@ pub enum Link {
 pub enum Transport {
     /// A TCP connection.
     Tcp,
+    /// A queue pair, with the clear-to-send handshake and credits.
+    Cts,
+    /// PSM over datagrams.
+    Psm,
+    /// A loopback stream between ranks of one host. It stands in for shared memory.
+    Local,
 }
 
 impl fmt::Display for Transport {

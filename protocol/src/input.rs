@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::as_hex;
-use crate::{Bytes, ListenerId, NetError, Nonce, Rank, StreamId};
+use crate::{
+    Bytes, Completion, DatagramAddr, ListenerId, NetError, Nonce, QpId, Rank, SocketId, StreamId,
+};
 
 /// An application message. A protocol carries the tag and the payload unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,7 +29,7 @@ impl Message {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Input<T> {
-    /// A listener is ready, or could not be opened.
+    /// A listener of either kind is ready, or could not be opened.
     Bound {
         /// The listener.
         listener: ListenerId,
@@ -93,6 +95,72 @@ pub enum Input<T> {
         /// Why.
         error: NetError,
     },
+    /// A datagram socket is ready, or could not be opened.
+    DatagramBound {
+        /// The socket.
+        socket: SocketId,
+        /// Its address.
+        address: Result<DatagramAddr, NetError>,
+    },
+    /// A datagram arrived. Others may have been lost, repeated or overtaken.
+    Datagram {
+        /// The socket.
+        socket: SocketId,
+        /// The sender.
+        from: DatagramAddr,
+        /// The content.
+        #[serde(with = "as_hex")]
+        bytes: Bytes,
+    },
+    /// Someone asks for a queue pair. The node accepts or rejects it.
+    CmRequest {
+        /// Where it came in.
+        listener: ListenerId,
+        /// Its new handle.
+        qp: QpId,
+        /// The address that was dialled.
+        local: SocketAddr,
+        /// Its source.
+        remote: SocketAddr,
+        /// The dialler's private data, which may be padded with zeros.
+        #[serde(with = "as_hex")]
+        private: Bytes,
+    },
+    /// A queue pair is connected. Either end may hear it first, and completions may come before it.
+    CmEstablished {
+        /// The queue pair.
+        qp: QpId,
+        /// At the dialler, the acceptor's private data, which may be padded with zeros.
+        #[serde(with = "as_hex")]
+        private: Bytes,
+    },
+    /// A request was rejected. The node must still close the queue pair.
+    CmRejected {
+        /// The queue pair.
+        qp: QpId,
+        /// The rejecter's private data; empty or zeros if nothing was listening.
+        #[serde(with = "as_hex")]
+        private: Bytes,
+    },
+    /// A queue pair could not be set up. The node must still close it.
+    CmFailed {
+        /// The queue pair.
+        qp: QpId,
+        /// Why.
+        error: NetError,
+    },
+    /// The other end has gone. The node must still close the queue pair.
+    CmDisconnected {
+        /// The queue pair.
+        qp: QpId,
+    },
+    /// A work request has ended.
+    Completion {
+        /// The queue pair.
+        qp: QpId,
+        /// How.
+        completion: Completion,
+    },
     /// Every rank has entered the fence.
     Fenced,
     /// Answers [`Output::Get`](crate::Output::Get).
@@ -136,9 +204,18 @@ pub enum Input<T> {
         /// send has nothing to do.
         sends_follow: bool,
     },
-    /// The job has hung, and this is the last event. The node may say what it is stuck on, with
-    /// [`Output::Warn`](crate::Output::Warn).
-    Diagnose,
+    /// The application has finished with these peers, though it goes on answering them.
+    Disconnect {
+        /// The peers.
+        peers: Vec<Rank>,
+    },
+    /// The job has ended, and this is the last event. The node may report its
+    /// [`Output::Credits`](crate::Output::Credits), and with [`Output::Warn`](crate::Output::Warn)
+    /// what it is stuck on. Nothing else that it asks is done.
+    Audit {
+        /// Whether work was still pending.
+        hung: bool,
+    },
     /// The application sends a message. It must arrive once, whole and in order.
     Send {
         /// The receiver.

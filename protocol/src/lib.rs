@@ -4,14 +4,17 @@
 //! A protocol is a [`Node`]: a driver tells it what happened ([`Input`]) and carries out what it
 //! asks ([`Output`]). The simulator and the real-network adapter are two such drivers.
 //!
-//! The algorithms are also usable alone: [`pairing`], [`selection`] and [`arbitration`].
+//! The algorithms are also usable alone: [`pairing`], [`selection`], [`arbitration`], [`cts`] and
+//! [`psm`].
 
 pub mod arbitration;
 pub mod builtin;
+pub mod cts;
 pub mod host;
 pub mod job;
 pub mod mca;
 pub mod pairing;
+pub mod psm;
 pub mod selection;
 pub mod text;
 
@@ -29,14 +32,16 @@ mod secret;
 mod shared;
 #[cfg(test)]
 mod testing;
+mod verbs;
 mod wire;
 
 pub use bytes::Bytes;
 pub use error::{NetError, Reason};
-pub use ids::{Link, ListenerId, Rank, StreamId, Transport};
+pub use ids::{Link, ListenerId, QpId, Rank, SocketId, StreamId, Transport};
 pub use input::{Input, Message};
 pub use node::{Boot, Node};
 pub use out::Out;
 pub use output::{Output, Port};
 pub use secret::{JobKey, Mac, Nonce};
 pub use shared::Shared;
+pub use verbs::{Completion, DatagramAddr, QpParams, WorkError};

@@ -305,7 +305,7 @@ impl Blocking<Timer> for MpichV {
             Input::AcceptFailed { error, .. } => out.warn(None, format!("accept failed: {error}")),
             Input::Read { stream, bytes } => self.read(stream, bytes, out),
             Input::End { stream } | Input::Broken { stream, .. } => self.ended(stream, out),
-            Input::Diagnose => {
+            Input::Audit { hung: true } => {
                 for (&peer, _) in self.peers.iter().filter(|(_, state)| state.rejected) {
                     out.warn(
                         peer,
@@ -313,6 +313,7 @@ impl Blocking<Timer> for MpichV {
                     );
                 }
             }
+            Input::Send { peer, message } if peer == self.rank => out.deliver(peer, message),
             Input::Send { peer, message } => {
                 let state = self.peers.entry(peer).or_default();
                 match state.link {

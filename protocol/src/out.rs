@@ -7,7 +7,8 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::{
-    Bytes, Link, ListenerId, Mac, Message, Output, Port, Rank, Reason, StreamId, Transport,
+    Bytes, DatagramAddr, Link, ListenerId, Mac, Message, Output, Port, QpId, QpParams, Rank,
+    Reason, SocketId, StreamId, Transport,
 };
 
 /// Collects a node's [`Output`]s and numbers its new handles. A driver keeps one for each node.
@@ -16,11 +17,19 @@ pub struct Out<T> {
     outputs: Vec<Output<T>>,
     dials: Numbers,
     listeners: Numbers,
+    queue_pairs: Numbers,
+    sockets: u32,
 }
 
 impl<T> Default for Out<T> {
     fn default() -> Self {
-        Self { outputs: Vec::new(), dials: Numbers::default(), listeners: Numbers::default() }
+        Self {
+            outputs: Vec::new(),
+            dials: Numbers::default(),
+            listeners: Numbers::default(),
+            queue_pairs: Numbers::default(),
+            sockets: 0,
+        }
     }
 }
 
@@ -77,10 +86,73 @@ impl<T> Out<T> {
 
     /// See [`Output::Close`].
     pub fn close(&mut self, stream: StreamId) {
-        if stream.0.is_multiple_of(2) {
-            self.dials.give_back(stream.0 / 2);
-        }
+        self.dials.give_back_if_even(stream.0);
         self.push(Output::Close { stream });
+    }
+
+    /// See [`Output::Bind`].
+    pub fn bind(&mut self, ip: IpAddr, rdma: bool) -> SocketId {
+        let socket = SocketId(self.sockets);
+        self.sockets += 1;
+        self.push(Output::Bind { socket, ip, rdma });
+        socket
+    }
+
+    /// See [`Output::SendTo`].
+    pub fn send_to(&mut self, socket: SocketId, to: DatagramAddr, bytes: impl Into<Bytes>) {
+        self.push(Output::SendTo { socket, to, bytes: bytes.into() });
+    }
+
+    /// See [`Output::CmListen`].
+    pub fn cm_listen(&mut self, port: Port) -> ListenerId {
+        let listener = ListenerId(self.listeners.take());
+        self.push(Output::CmListen { listener, port });
+        listener
+    }
+
+    /// See [`Output::CmConnect`].
+    pub fn cm_connect(
+        &mut self,
+        peer: Rank,
+        to: SocketAddr,
+        from: IpAddr,
+        private: impl Into<Bytes>,
+        params: QpParams,
+    ) -> QpId {
+        let qp = QpId(self.queue_pairs.take() * 2);
+        self.push(Output::CmConnect { qp, peer, to, from, private: private.into(), params });
+        qp
+    }
+
+    /// See [`Output::CmAccept`].
+    pub fn cm_accept(&mut self, qp: QpId, private: impl Into<Bytes>, params: QpParams) {
+        self.push(Output::CmAccept { qp, private: private.into(), params });
+    }
+
+    /// See [`Output::CmReject`].
+    pub fn cm_reject(&mut self, qp: QpId, private: impl Into<Bytes>) {
+        self.push(Output::CmReject { qp, private: private.into() });
+    }
+
+    /// See [`Output::PostReceives`].
+    pub fn post_receives(&mut self, qp: QpId, count: u32, size: u32) {
+        self.push(Output::PostReceives { qp, count, size });
+    }
+
+    /// See [`Output::PostSend`].
+    pub fn post_send(&mut self, qp: QpId, bytes: impl Into<Bytes>) {
+        self.push(Output::PostSend { qp, bytes: bytes.into() });
+    }
+
+    /// See [`Output::CloseQp`].
+    pub fn close_qp(&mut self, qp: QpId) {
+        self.queue_pairs.give_back_if_even(qp.0);
+        self.push(Output::CloseQp { qp });
+    }
+
+    /// See [`Output::Credits`].
+    pub fn credits(&mut self, link: Link, held: u32, granted: u32, starved: bool) {
+        self.push(Output::Credits { link, held, granted, starved });
     }
 
     /// See [`Output::Put`].
@@ -189,6 +261,13 @@ impl Numbers {
         let bit = self.taken[word].trailing_ones();
         self.taken[word] |= 1 << bit;
         word as u32 * u64::BITS + bit
+    }
+
+    /// Odd handles are the driver's.
+    fn give_back_if_even(&mut self, handle: u32) {
+        if handle.is_multiple_of(2) {
+            self.give_back(handle / 2);
+        }
     }
 
     fn give_back(&mut self, number: u32) {

@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::as_hex;
-use crate::{Bytes, Link, ListenerId, Mac, Message, Rank, Reason, StreamId, Transport};
+use crate::{
+    Bytes, DatagramAddr, Link, ListenerId, Mac, Message, QpId, QpParams, Rank, Reason, SocketId,
+    StreamId, Transport,
+};
 
 /// How a listener's port is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -76,6 +79,89 @@ pub enum Output<T> {
     Close {
         /// The stream.
         stream: StreamId,
+    },
+    /// Open a socket for unreliable datagrams, which lasts as long as the process.
+    Bind {
+        /// The new handle.
+        socket: SocketId,
+        /// An address of this host.
+        ip: IpAddr,
+        /// Whether to use the RDMA device behind that address, and not UDP.
+        rdma: bool,
+    },
+    /// Send a datagram. One larger than the path allows is lost.
+    SendTo {
+        /// The socket.
+        socket: SocketId,
+        /// The destination.
+        to: DatagramAddr,
+        /// The content.
+        #[serde(with = "as_hex")]
+        bytes: Bytes,
+    },
+    /// Listen for queue pairs on every RDMA device of the host. These ports are apart from TCP's.
+    CmListen {
+        /// The new handle.
+        listener: ListenerId,
+        /// Which port.
+        port: Port,
+    },
+    /// Ask for a queue pair. Receives that are posted for the same input are in place before the
+    /// request goes out.
+    CmConnect {
+        /// The new handle.
+        qp: QpId,
+        /// The rank that the node hopes to reach. It serves only to explain failures.
+        peer: Rank,
+        /// The destination.
+        to: SocketAddr,
+        /// The address of the device to use.
+        from: IpAddr,
+        /// Up to 56 bytes for the other end.
+        #[serde(with = "as_hex")]
+        private: Bytes,
+        /// Retries and time-outs.
+        params: QpParams,
+    },
+    /// Accept a request.
+    CmAccept {
+        /// The queue pair.
+        qp: QpId,
+        /// Up to 56 bytes for the other end.
+        #[serde(with = "as_hex")]
+        private: Bytes,
+        /// Retries and time-outs.
+        params: QpParams,
+    },
+    /// Reject a request, which also closes its handle.
+    CmReject {
+        /// The queue pair.
+        qp: QpId,
+        /// Up to 56 bytes for the other end.
+        #[serde(with = "as_hex")]
+        private: Bytes,
+    },
+    /// Post buffers for the other end's sends.
+    PostReceives {
+        /// The queue pair.
+        qp: QpId,
+        /// How many.
+        count: u32,
+        /// The size of each, in bytes.
+        size: u32,
+    },
+    /// Send a message, which needs a posted receive at the other end.
+    PostSend {
+        /// The queue pair.
+        qp: QpId,
+        /// The message.
+        #[serde(with = "as_hex")]
+        bytes: Bytes,
+    },
+    /// Disconnect and destroy a queue pair. Sends that have not completed may be lost.
+    CloseQp {
+        /// The queue pair.
+        qp: QpId,
     },
     /// Publish this rank's addresses, replacing what it published before.
     Put {
@@ -176,6 +262,18 @@ pub enum Output<T> {
         name: Cow<'static, str>,
         /// A sentence for a person.
         detail: String,
+    },
+    /// This end's count of credits, in answer to [`Input::Audit`](crate::Input::Audit). On a link at
+    /// rest, each end must hold what the other has granted, and none may be starved.
+    Credits {
+        /// The link.
+        link: Link,
+        /// How many messages this end may send.
+        held: u32,
+        /// How many it believes that the other may send.
+        granted: u32,
+        /// Whether it has messages that wait for credits.
+        starved: bool,
     },
     /// A rare branch ran.
     Mark {

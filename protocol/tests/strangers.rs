@@ -91,7 +91,7 @@ fn a_stranger_that_drips_bytes_gets_no_more_than_ten_seconds() {
     acceptor.said.clear();
     acceptor.accept(ACCEPTED);
     b"WIREUP\0\x01".iter().for_each(|&byte| acceptor.read(ACCEPTED, &[byte]));
-    let timer = Timer::Stranger(ACCEPTED);
+    let timer = Timer::Stranger(ACCEPTED.0.into());
     assert_eq!(acceptor.said, [Output::SetTimer { timer, after: Duration::from_secs(10) }]);
     acceptor.feed(Input::Fired(timer));
     assert!(acceptor.open.is_empty());

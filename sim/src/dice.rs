@@ -7,8 +7,9 @@ use rand_chacha::ChaCha8Rng;
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Keys,
-    Secrets,
+    Nonces,
     Chaos,
+    JobKeys,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose) -> ChaCha8Rng {

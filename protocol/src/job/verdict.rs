@@ -43,7 +43,7 @@ pub enum Report {
         /// A sentence for a person.
         detail: String,
     },
-    /// A warning made in answer to [`Input::Diagnose`](crate::Input::Diagnose).
+    /// A warning made in answer to [`Input::Audit`](crate::Input::Audit).
     Diagnosis {
         /// The peer concerned.
         peer: Option<Rank>,
@@ -82,6 +82,8 @@ pub struct LinkEnd {
     pub interface: u32,
     /// Whether both ends are open with nothing on its way, so that they have had time to agree.
     pub at_rest: bool,
+    /// The credits that it holds and has granted, and whether it is starved, if it counts any.
+    pub credits: Option<(u32, u32, bool)>,
 }
 
 impl LinkEnd {
@@ -93,7 +95,16 @@ impl LinkEnd {
         transport: Transport,
         addr: IpAddr,
     ) -> Self {
-        Self { connection, rank, peer, transport, addr, interface: 0, at_rest: false }
+        Self {
+            connection,
+            rank,
+            peer,
+            transport,
+            addr,
+            interface: 0,
+            at_rest: false,
+            credits: None,
+        }
     }
 }
 
@@ -354,6 +365,26 @@ impl Verdict {
         }
     }
 
+    fn check_credits(&mut self, sender: LinkEnd, receiver: LinkEnd) {
+        let (true, Some((held, _, starved)), Some((_, granted, _))) =
+            (sender.at_rest, sender.credits, receiver.credits)
+        else {
+            return;
+        };
+        let (from, to) = (sender.rank, receiver.rank);
+        if held != granted {
+            self.violate(
+                "credits-not-conserved".into(),
+                format!("rank {from} holds {held} credits, but rank {to} has granted it {granted}"),
+            );
+        } else if starved {
+            self.violate(
+                "credit-deadlock".into(),
+                format!("rank {from} waits for credits that rank {to} will never send"),
+            );
+        }
+    }
+
     /// Joins the two ends of each link, and checks that they agree.
     fn join(&mut self, mut ends: Vec<LinkEnd>, links_per_rail: u32) -> Vec<LinkInfo> {
         ends.sort_unstable_by_key(|end| (end.connection, end.rank));
@@ -361,6 +392,8 @@ impl Verdict {
         for ends in ends.chunk_by(|a, b| a.connection == b.connection) {
             match *ends {
                 [a, b] if a.peer == b.rank && b.peer == a.rank => {
+self.check_credits(a, b);
+self.check_credits(b, a);
                     let link = LinkInfo { a: a.rank, b: b.rank, transport: a.transport, a_addr: a.addr, b_addr: b.addr };
                     links.push(((a.rank, b.rank, a.transport, a.interface, b.interface), link));
                 }
@@ -427,6 +460,24 @@ mod tests {
             judge(&[link, [(8, 0, 1, true), (8, 1, 0, true)]].concat()),
             (2, vec!["duplicate-link".into()])
         );
+    }
+
+    #[test]
+    fn credits_on_a_link_at_rest_must_balance_and_suffice() {
+        let violations = |credits: [(u32, u32, bool); 2], at_rest| {
+            let end = |rank: u32| LinkEnd {
+                at_rest,
+                credits: Some(credits[rank as usize]),
+                ..LinkEnd::new(7, Rank(rank), Rank(1 - rank), Transport::Cts, ip("10.0.0.1"))
+            };
+            let ending = Ending { links: vec![end(0), end(1)], ..Ending::default() };
+            let result = verdict(Order::AtOnce).conclude(ending, |_, _| Vec::new());
+            crate::text::list(result.violations.iter().map(|violation| &violation.name))
+        };
+        assert_eq!(violations([(5, 8, false), (8, 5, false)], true), "");
+        assert_eq!(violations([(5, 8, false), (7, 5, false)], true), "credits-not-conserved");
+        assert_eq!(violations([(5, 8, false), (7, 5, false)], false), "");
+        assert_eq!(violations([(0, 8, true), (8, 0, false)], true), "credit-deadlock");
     }
 
     #[test]

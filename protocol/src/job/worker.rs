@@ -144,12 +144,16 @@ impl Worker {
     }
 
     fn begin<T>(&mut self, mut peers: Vec<Rank>, round: u32, sink: &mut Sink<T>) {
-        // A rank reaches itself without a protocol, as through Open MPI's `self` transport.
-        peers.retain(|&peer| peer != self.rank);
         let sends_follow = !self.workload.messages().is_empty();
-        if round == 0 && !peers.is_empty() {
-            sink.inputs.push_back(Input::Connect { peers: peers.clone(), sends_follow });
-        }
+        // A rank needs no link to itself.
+        peers.retain(|&peer| sends_follow || peer != self.rank);
+        let others: Vec<Rank> =
+            peers.iter().copied().filter(|&peer| round == 0 && peer != self.rank).collect();
+        sink.inputs.extend(
+            others
+                .chunks(self.workload.batch)
+                .map(|peers| Input::Connect { peers: peers.to_vec(), sends_follow }),
+        );
         for peer in peers {
             let state = self.peers.entry(peer).or_default();
             if state.awaited.is_none() && (sends_follow || !state.was_linked) {
@@ -168,6 +172,10 @@ impl Worker {
         self.peers.entry(peer).or_default().awaited = None;
         self.waiting -= 1;
         if self.waiting == 0 {
+            if self.workload.disconnects {
+                sink.inputs
+                    .push_back(Input::Disconnect { peers: self.workload.peers_of(self.rank) });
+            }
             sink.reports.push(Report::Done);
         }
     }

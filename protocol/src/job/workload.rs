@@ -59,6 +59,8 @@ pub struct Workload {
     pairs: Vec<(Rank, Rank)>,
     /// Every payload is a slice of this, so that making one costs nothing.
     noise: Bytes,
+    pub(super) batch: usize,
+    pub(super) disconnects: bool,
 }
 
 /// How many places in the noise a payload may start at.
@@ -76,8 +78,17 @@ impl Workload {
         }
         let words = messages.iter().max().map_or(0, |longest| (longest + OFFSETS).div_ceil(8));
         let noise = (0..words as u64).flat_map(|word| scramble(word).to_le_bytes()).collect();
-        let mut workload =
-            Self { size, pattern, order, messages, listed, pairs: Vec::new(), noise };
+        let mut workload = Self {
+            size,
+            pattern,
+            order,
+            messages,
+            listed,
+            pairs: Vec::new(),
+            noise,
+            batch: usize::MAX,
+            disconnects: false,
+        };
         if order == Order::InTurn {
             let pairs = |from: Rank| {
                 workload.peers_of(from).into_iter().map(move |to| (from.min(to), from.max(to)))
@@ -86,6 +97,18 @@ impl Workload {
             workload.pairs = unordered.into_iter().collect();
         }
         workload
+    }
+
+    /// Makes each rank ask for its peers so many at a time, and not all in one call.
+    #[must_use]
+    pub fn in_batches_of(self, peers: std::num::NonZeroUsize) -> Self {
+        Self { batch: peers.get(), ..self }
+    }
+
+    /// Makes each rank disconnect from its peers whenever its own work is done.
+    #[must_use]
+    pub fn disconnecting(self) -> Self {
+        Self { disconnects: true, ..self }
     }
 
     /// The number of ranks.

@@ -10,6 +10,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Path;
 use super::fragment::Fragment;
 use crate::mca::Mca;
 use crate::selection::{Paths, TransportId};
@@ -23,18 +24,21 @@ pub(super) enum Action {
     Connect(TransportId),
     Send(TransportId, Fragment),
     Deliver(Message),
+    NoEagerPath,
 }
 
 /// A peer's transports, for the length of one step.
 pub(super) struct Way<'a> {
     paths: &'a mut Paths<TransportId>,
+    /// What each transport is.
+    kinds: &'a [Path],
     mca: &'a Mca,
     actions: Vec<Action>,
 }
 
 impl<'a> Way<'a> {
-    pub(super) fn new(paths: &'a mut Paths<TransportId>, mca: &'a Mca) -> Self {
-        Self { paths, mca, actions: Vec::new() }
+    pub(super) fn new(paths: &'a mut Paths<TransportId>, kinds: &'a [Path], mca: &'a Mca) -> Self {
+        Self { paths, kinds, mca, actions: Vec::new() }
     }
 
     pub(super) fn into_actions(self) -> Vec<Action> {
@@ -89,8 +93,12 @@ impl Exchange {
     ) -> Result<(), Malformed> {
         let seq = self.next_to_send;
         self.next_to_send = seq.wrapping_add(1);
-        let Some(eager) = way.next_eager() else { return Ok(()) };
-        let eager_limit = way.mca.number("btl_tcp_eager_limit") as usize - Fragment::HEADER_ROOM;
+        let Some(eager) = way.next_eager() else {
+            way.actions.push(Action::NoEagerPath);
+            return Ok(());
+        };
+        let eager_limit =
+            way.mca.eager_limit(way.kinds[eager.0].component()) - Fragment::HEADER_ROOM;
         if payload.len() <= eager_limit {
             way.actions.push(Action::Send(eager, Fragment::Match { seq, tag, payload }));
         } else {
@@ -217,7 +225,7 @@ mod tests {
             let mut paths = Paths::new(Rules::R2);
             paths.add(TransportId(0), Figures::new(100, 100, 100, 1 << 14));
             let mca = Mca::default();
-            let mut way = Way::new(&mut paths, &mca);
+            let mut way = Way::new(&mut paths, &[Path::Tcp(0)], &mca);
             let mut exchange = Exchange::default();
             exchange.send(Message { tag: 0, payload: vec![7; 70_000].into() }, &mut way).unwrap();
             for bytes in fragments {

@@ -1,21 +1,20 @@
-//! Open MPI's point-to-point stack: the `ob1` message layer, `r2` selection, and the TCP transport.
+//! Open MPI's point-to-point stack: the `ob1` message layer and `r2` selection, over its transports.
 
+mod btls;
 mod fragment;
 mod messaging;
+mod openib;
 mod tcp;
 mod tcp_wire;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::{Deserialize, Serialize};
-
+use self::btls::{Btls, Card, Path};
 use self::fragment::Fragment;
-use self::messaging::{Action, Exchange};
-use self::tcp::{TcpBtl, TcpCard};
+use self::messaging::{Action, Exchange, Way};
 use self::tcp_wire::Name;
 use crate::blocking::Blocking;
-use crate::builtin::{Settings, Timer};
-use crate::pairing::Scheme;
+use crate::builtin::{Components, Settings, Timer};
 use crate::selection::{Rules, Selection, TransportId};
 use crate::wire::Malformed;
 use crate::{Boot, Bytes, Input, Message, Out, Rank, Reason, Shared, StreamId};
@@ -24,19 +23,20 @@ use crate::{Boot, Bytes, Input, Message, Out, Rank, Reason, Shared, StreamId};
 pub(crate) struct Ob1 {
     boot: Shared<Boot>,
     settings: Shared<Settings>,
-    /// Or why it is off. Its modules are the selection's transports, in order.
-    tcp: Result<TcpBtl, String>,
+    btls: Btls,
+    /// The selection's transports, in order.
+    paths: Shared<Vec<Path>>,
     selection: Selection,
     peers: BTreeMap<Rank, Peer>,
     backlog: VecDeque<Input<Timer>>,
 }
 
-/// Peers are added on first use.
+/// A transport adds a peer when that peer dials. r2 hears of it only with the first message.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Peer {
     LookingUp(Vec<Request>),
-    Added(Exchange),
-    Unreachable(String),
+    Known { reached: Vec<Path>, same_architecture: bool, why_not: String },
+    Selected(Exchange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,49 +51,70 @@ enum Event {
     NeedsPeer(Rank),
     Received {
         peer: Rank,
-        module: usize,
+        path: Path,
         fragment: Bytes,
     },
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Card {
-    host: String,
-    big_endian: bool,
-    tcp: Option<TcpCard>,
+    /// A module will never reach the peer again.
+    Lost {
+        peer: Rank,
+        path: Path,
+        reason: Reason,
+        detail: String,
+    },
 }
 
 impl Ob1 {
     pub(crate) fn start(
-        scheme: Scheme,
+        components: Components,
         settings: &Shared<Settings>,
         boot: &Boot,
         out: &mut Out<Timer>,
     ) -> Self {
         let boot = Shared::new(boot.clone());
-        let tcp = TcpBtl::start(scheme, settings, &boot, out);
+        let mut btls = Btls::start(components, settings, &boot, out);
+        btls.off.iter().for_each(|why| out.warn(None, why));
+        // r2 adds the peers on this host at the start. A device that declines them goes unused.
+        if let Some(openib) =
+            btls.openib.as_mut().filter(|openib| !components.local || openib.reaches_own_host())
+        {
+            openib.start_polling(&mut Vec::new(), out);
+        }
         let mut selection = Selection::new(Rules::R2);
-        for figures in tcp.iter().flat_map(TcpBtl::figures) {
-            selection.add_transport("tcp", figures);
-        }
+        let add = |(path, figures): (Path, _)| {
+            selection.add_transport(path.component(), figures);
+            path
+        };
+        let paths = Shared::new(btls.paths(settings).into_iter().map(add).collect());
         let (peers, backlog) = Default::default();
-        let node = Self { boot, settings: settings.clone(), tcp, selection, peers, backlog };
-        if let Err(why) = &node.tcp {
-            out.warn(None, format!("TCP is turned off: {why}"));
-            node.publish(None, out);
-        }
+        let node =
+            Self { boot, settings: settings.clone(), btls, paths, selection, peers, backlog };
+        node.publish_if_bound(out);
         node
     }
 
-    pub(crate) fn foreign_hello(scheme: Scheme, from: Rank, target: &Boot) -> Bytes {
-        Name { job: !target.job, rank: from }.hello(scheme)
+    pub(crate) fn marks(components: Components) -> Vec<&'static str> {
+        let tcp = components.tcp.map(|_| ["crossed dial refused", "crossed dial yielded"]);
+        let openib =
+            components.openib.map(|_| ["credit message sent", "dial in the wrong direction"]);
+        let cts = components
+            .openib
+            .filter(|&style| style != crate::cts::Style::NoCts)
+            .map(|_| "CTS came before the connection");
+        tcp.into_iter().chain(openib).flatten().chain(cts).collect()
     }
 
-    fn publish(&self, tcp: Option<TcpCard>, out: &mut Out<Timer>) {
-        let card =
-            Card { host: self.boot.host.name.clone(), big_endian: self.boot.host.big_endian, tcp };
-        out.put(postcard::to_stdvec(&card).expect("a card is plain data"));
-        out.fence();
+    pub(crate) fn foreign_hello(components: Components, from: Rank, target: &Boot) -> Bytes {
+        match components.tcp {
+            Some(scheme) => Name { job: !target.job, rank: from }.hello(scheme),
+            None => from.0.to_be_bytes().to_vec().into(),
+        }
+    }
+
+    fn publish_if_bound(&self, out: &mut Out<Timer>) {
+        if let Some(card) = self.btls.card(&self.boot) {
+            out.put(postcard::to_stdvec(&card).expect("a card is plain data"));
+            out.fence();
+        }
     }
 
     fn peer(&mut self, peer: Rank, out: &mut Out<Timer>) -> &mut Peer {
@@ -104,40 +125,60 @@ impl Ob1 {
     }
 
     fn request(&mut self, peer: Rank, request: Request, out: &mut Out<Timer>) {
-        match self.peer(peer, out) {
-            Peer::LookingUp(waiting) => return waiting.push(request),
-            Peer::Unreachable(why) => return out.fail(peer, Reason::Unreachable, why.clone()),
-            Peer::Added(_) => {}
-        }
-        match request {
-            Request::Send(message) => {
+        match (self.peer(peer, out), request) {
+            (Peer::LookingUp(waiting), request) => waiting.push(request),
+            (_, Request::Send(message)) => {
                 self.exchange(peer, out, |exchange, way| exchange.send(message, way))
             }
-            Request::Connect => self.exchange(peer, out, |_, way| way.connect()),
+            (_, Request::Connect) => self.exchange(peer, out, |_, way| way.connect()),
         }
     }
 
-    fn add_peer(&mut self, peer: Rank, card: &[u8], out: &mut Out<Timer>) {
+    fn looked_up(&mut self, peer: Rank, card: &[u8], out: &mut Out<Timer>) {
         let card: Card = postcard::from_bytes(card).unwrap_or_default();
         let mut events = Vec::new();
-        let reached = match &mut self.tcp {
-            Ok(tcp) => tcp.add_peer(peer, &card, &mut events, out),
-            Err(_) => Vec::new(),
+        let reached = if peer == self.boot.rank {
+            vec![Path::Own]
+        } else {
+            self.btls.add_peer(peer, &card, &mut events, out)
         };
-        let same_architecture = card.big_endian == self.boot.host.big_endian;
-        let added =
-            match self.selection.add_peer(peer, same_architecture, |id| reached.contains(&id.0)) {
-                Ok(()) => Peer::Added(Exchange::default()),
-                Err(report) => Peer::Unreachable(match (&self.tcp, &card.tcp) {
-                    (Err(why), _) => format!("{report}: TCP is turned off, because {why}"),
-                    (Ok(_), None) => format!("{report}: TCP is turned off on {}", card.host),
-                    (Ok(_), Some(_)) => format!("{report}: no pair of interfaces looks usable"),
-                }),
-            };
-        if let Some(Peer::LookingUp(waiting)) = self.peers.insert(peer, added) {
+        let why_not = match (&**self.btls.off, &card) {
+            _ if !reached.is_empty() => String::new(),
+            ([], Card { tcp: None, openib: None, host, .. }) => {
+                format!("every transport is turned off on {host}")
+            }
+            ([], _) => "no pair of interfaces looks usable".to_owned(),
+            (off, _) => off.join(", and "),
+        };
+        let known = Peer::Known {
+            reached,
+            same_architecture: card.big_endian == self.boot.host.big_endian,
+            why_not,
+        };
+        if let Some(Peer::LookingUp(waiting)) = self.peers.insert(peer, known) {
             waiting.into_iter().for_each(|request| self.request(peer, request, out));
         }
         self.dispatch(events, out);
+    }
+
+    fn select(&mut self, peer: Rank, events: &mut Vec<Event>, out: &mut Out<Timer>) {
+        let Some(state) = self.peers.get_mut(&peer) else { return };
+        let Peer::Known { reached, same_architecture, why_not } = state else { return };
+        match self
+            .selection
+            .add_peer(peer, *same_architecture, |id| reached.contains(&self.paths[id.0]))
+        {
+            Ok(()) => *state = Peer::Selected(Exchange::default()),
+            Err(report) if why_not.is_empty() => {
+                out.fail(peer, Reason::Unreachable, report.to_string())
+            }
+            Err(report) => out.fail(peer, Reason::Unreachable, format!("{report}: {why_not}")),
+        }
+        if let Some(openib) =
+            self.btls.openib.as_mut().filter(|_| self.selection.is_polled("openib"))
+        {
+            openib.start_polling(events, out);
+        }
     }
 
     /// Runs one step of a peer's message layer and carries out what it decides.
@@ -145,45 +186,95 @@ impl Ob1 {
         &mut self,
         peer: Rank,
         out: &mut Out<Timer>,
-        step: impl FnOnce(&mut Exchange, &mut messaging::Way) -> Result<(), Malformed>,
+        step: impl FnOnce(&mut Exchange, &mut Way) -> Result<(), Malformed>,
     ) {
-        let (Some(Peer::Added(exchange)), Some(paths), Ok(tcp)) =
-            (self.peers.get_mut(&peer), self.selection.paths(peer), &mut self.tcp)
+        let mut events = Vec::new();
+        self.select(peer, &mut events, out);
+        let (Some(Peer::Selected(exchange)), Some(paths)) =
+            (self.peers.get_mut(&peer), self.selection.paths(peer))
         else {
             return;
         };
-        let mut way = messaging::Way::new(paths, &self.settings.mca);
+        let mut way = Way::new(paths, &self.paths, &self.settings.mca);
         if let Err(error) = step(exchange, &mut way) {
             out.fail(peer, Reason::Protocol, format!("rank {peer} sent {error}"));
         }
         for action in way.into_actions() {
             match action {
-                Action::Connect(path) => tcp.connect(peer, path.0, out),
-                Action::Send(path, fragment) => tcp.send(peer, path.0, fragment, out),
+                Action::Connect(id) => {
+                    self.btls.send(peer, self.paths[id.0], None, &mut events, out)
+                }
+                Action::Send(id, fragment) => {
+                    self.btls.send(peer, self.paths[id.0], Some(fragment), &mut events, out)
+                }
                 Action::Deliver(message) => out.deliver(peer, message),
+                Action::NoEagerPath => {
+                    out.violation(
+                        "out-of-bounds",
+                        format!(
+                            "a send to rank {peer} reads the empty list of low-latency transports"
+                        ),
+                    );
+                    out.fail(peer, Reason::Crashed, "r2 does not refill the list of low-latency transports, though another is left");
+                }
             }
         }
+        self.dispatch(events, out);
     }
 
     fn dispatch(&mut self, events: Vec<Event>, out: &mut Out<Timer>) {
         for event in events {
             match event {
-                Event::NeedsPeer(peer) => {
-                    self.peer(peer, out);
-                }
-                Event::Received { peer, module, fragment } => {
+                Event::NeedsPeer(peer) => _ = self.peer(peer, out),
+                Event::Received { peer, path, fragment } => {
+                    let via = self.id(path);
                     self.exchange(peer, out, |exchange, way| {
-                        exchange.receive(TransportId(module), Fragment::decode(fragment)?, way)
-                    })
+                        exchange.receive(via, Fragment::decode(fragment)?, way)
+                    });
+                }
+                Event::Lost { peer, path, reason, detail } => {
+                    self.lose(peer, path, reason, detail, out)
                 }
             }
         }
+    }
+
+    /// Less exclusive transports were thrown away, so only one of equal rank can take over. What
+    /// was on its way is lost.
+    fn lose(
+        &mut self,
+        peer: Rank,
+        path: Path,
+        reason: Reason,
+        detail: String,
+        out: &mut Out<Timer>,
+    ) {
+        let (id, mut events) = (self.id(path), Vec::new());
+        self.select(peer, &mut events, out);
+        let Some(paths) = self.selection.paths(peer) else { return };
+        paths.remove(id);
+        if !paths.is_empty() {
+            out.warn(peer, format!("{detail}, and what was on its way is lost"));
+        } else if self.paths.iter().any(|path| matches!(path, Path::Tcp(_))) {
+            out.fail(
+                peer,
+                reason,
+                format!("{detail}, and r2 has thrown away the less exclusive transports"),
+            );
+        } else {
+            out.fail(peer, reason, detail);
+        }
+        self.dispatch(events, out);
+    }
+
+    fn id(&self, path: Path) -> TransportId {
+        TransportId(self.paths.iter().position(|&known| known == path).unwrap_or(usize::MAX))
     }
 }
 
 impl Blocking<Timer> for Ob1 {
     fn blocked_on(&self) -> Option<StreamId> {
-        self.tcp.as_ref().ok().and_then(TcpBtl::blocked_on)
+        self.btls.blocked_on()
     }
 
     fn backlog(&mut self) -> &mut VecDeque<Input<Timer>> {
@@ -192,24 +283,24 @@ impl Blocking<Timer> for Ob1 {
 
     fn react(&mut self, input: Input<Timer>, out: &mut Out<Timer>) {
         match input {
-            Input::Bound { port: Ok(port), .. } => {
-                self.publish(self.tcp.as_ref().ok().map(|tcp| tcp.card(port)), out);
+            Input::Bound { listener, port: Ok(port) } => {
+                self.btls.bound(listener, port);
+                self.publish_if_bound(out);
             }
             Input::Bound { port: Err(error), .. } => {
                 out.fail(None, error.into(), format!("cannot listen: {error}"))
             }
             Input::Fenced => out.ready(),
-            Input::Got { rank, card } => self.add_peer(rank, &card, out),
+            Input::Got { rank, card } => self.looked_up(rank, &card, out),
             Input::Connect { sends_follow: true, .. } => {}
             Input::Connect { peers, .. } => {
-                peers.into_iter().for_each(|peer| self.request(peer, Request::Connect, out));
+                peers.into_iter().for_each(|peer| self.request(peer, Request::Connect, out))
             }
             Input::Send { peer, message } => self.request(peer, Request::Send(message), out),
+            Input::Audit { hung } => self.btls.audit(hung, out),
             input => {
                 let mut events = Vec::new();
-                if let Ok(tcp) = &mut self.tcp {
-                    tcp.handle(input, &mut events, out);
-                }
+                self.btls.handle(input, &mut events, out);
                 self.dispatch(events, out);
             }
         }

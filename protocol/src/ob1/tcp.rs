@@ -16,15 +16,18 @@ use serde::{Deserialize, Serialize};
 
 use super::fragment::Fragment;
 use super::tcp_wire::{Name, header, read_fragment};
-use super::{Card, Event};
+use super::{Card, Event, Path};
 use crate::arbitration::{Decision, Own, Rule};
 use crate::builtin::{Settings, Timer};
+use crate::host::Interface;
+use crate::mca::{Filter, Mca};
 use crate::pairing::{Modules, Pair, Published, Scheme};
 use crate::selection::Figures;
 use crate::text::list;
 use crate::wire::{Unread, pieces};
 use crate::{
-    Boot, Bytes, Input, Link, NetError, Out, Port, Rank, Reason, Shared, StreamId, Transport,
+    Boot, Bytes, Input, Link, ListenerId, NetError, Out, Port, Rank, Reason, Shared, StreamId,
+    Transport,
 };
 
 /// `SOMAXCONN`.
@@ -39,6 +42,9 @@ pub(super) struct TcpCard {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct TcpBtl {
     scheme: Scheme,
+    transport: Transport,
+    pub(super) listener: ListenerId,
+    pub(super) port: Option<u16>,
     boot: Shared<Boot>,
     settings: Shared<Settings>,
     modules: Shared<Modules>,
@@ -106,18 +112,29 @@ enum Role {
 }
 
 impl TcpBtl {
+    /// [`Transport::Local`] is one module on loopback, which reaches only this host's ranks.
     pub(super) fn start(
         scheme: Scheme,
+        transport: Transport,
         settings: &Shared<Settings>,
         boot: &Shared<Boot>,
         out: &mut Out<Timer>,
     ) -> Result<Self, String> {
-        let modules = Modules::new(scheme, &boot.host, &settings.mca)?;
+        let mut only_loopback = Mca::default();
+        only_loopback.tcp_include = Some(vec![Filter::Name("lo".to_owned())]);
+        let modules = Modules::new(
+            scheme,
+            &boot.host,
+            if transport == Transport::Local { &only_loopback } else { &settings.mca },
+        )?;
         modules.warnings().iter().for_each(|warning| out.warn(None, warning));
         let first_port = settings.mca.number("btl_tcp_port_min_v4") as u16;
-        out.listen(Port::FirstFreeFrom(first_port), settings.backlog.unwrap_or(BACKLOG));
         Ok(Self {
             scheme,
+            transport,
+            listener: out
+                .listen(Port::FirstFreeFrom(first_port), settings.backlog.unwrap_or(BACKLOG)),
+            port: None,
             boot: boot.clone(),
             settings: settings.clone(),
             modules: Shared::new(modules),
@@ -128,22 +145,34 @@ impl TcpBtl {
     }
 
     pub(super) fn figures(&self) -> impl Iterator<Item = Figures> {
-        let mca = &self.settings.mca;
-        let (exclusivity, limit) =
-            (mca.number("btl_tcp_exclusivity"), mca.number("btl_tcp_max_send_size"));
-        self.modules.all().iter().map(move |module| Figures {
-            rdma: true,
-            heterogeneous_rdma: true,
-            ..Figures::new(exclusivity, module.bandwidth, module.latency, limit)
+        let common = self.settings.mca.figures(self.path(0).component(), &Interface::loopback());
+        let common = Figures { rdma: true, heterogeneous_rdma: true, ..common };
+        self.modules.all().iter().map(move |module| match self.transport {
+            Transport::Local => common,
+            _ => Figures { bandwidth: module.bandwidth, latency: module.latency, ..common },
         })
     }
 
-    pub(super) fn card(&self, port: u16) -> TcpCard {
-        TcpCard { port, addresses: self.modules.published().to_vec() }
+    pub(super) fn card(&self) -> Option<TcpCard> {
+        Some(TcpCard { port: self.port?, addresses: self.modules.published().to_vec() })
     }
 
     pub(super) fn blocked_on(&self) -> Option<StreamId> {
         self.blocked_on
+    }
+
+    pub(super) fn owns(&self, input: &Input<Timer>) -> bool {
+        match *input {
+            Input::Accepted { listener, .. } | Input::AcceptFailed { listener, .. } => {
+                listener == self.listener
+            }
+            Input::Fired(Timer::Arbitrate(stream)) => self.sockets.contains_key(&stream),
+            _ => input.stream().is_some_and(|stream| self.sockets.contains_key(&stream)),
+        }
+    }
+
+    fn path(&self, module: usize) -> Path {
+        if self.transport == Transport::Local { Path::Local } else { Path::Tcp(module) }
     }
 
     /// Pairs the modules with a peer's addresses, and returns those that got one.
@@ -153,11 +182,15 @@ impl TcpBtl {
         card: &Card,
         events: &mut Vec<Event>,
         out: &mut Out<Timer>,
-    ) -> Vec<usize> {
-        let (port, addresses) =
-            card.tcp.as_ref().map_or((0, &[][..]), |tcp| (tcp.port, &tcp.addresses));
-        let pairs =
-            self.modules.pair(addresses, card.host == self.boot.host.name, peer < self.boot.rank);
+    ) -> Vec<Path> {
+        let same_host = card.host == self.boot.host.name;
+        let theirs = if self.transport == Transport::Local {
+            card.local.as_ref().filter(|_| same_host)
+        } else {
+            card.tcp.as_ref()
+        };
+        let (port, addresses) = theirs.map_or((0, &[][..]), |tcp| (tcp.port, &tcp.addresses));
+        let pairs = self.modules.pair(addresses, same_host, peer < self.boot.rank);
         let endpoint = |pair| Endpoint {
             pair,
             state: State::Closed,
@@ -172,7 +205,7 @@ impl TcpBtl {
             .enumerate()
             .filter_map(|(module, pair)| Some((module, endpoint(pair?))));
         let endpoints: BTreeMap<_, _> = paired.collect();
-        let reached = endpoints.keys().copied().collect();
+        let reached = endpoints.keys().map(|&module| self.path(module)).collect();
         let network_order = card.big_endian || self.boot.host.big_endian;
         self.peers.insert(peer, Peer { port, network_order, endpoints });
 
@@ -246,13 +279,13 @@ impl TcpBtl {
                 }
             }
             Input::End { stream } | Input::Broken { stream, .. } => self.ended(stream, out),
-            Input::Diagnose => self.diagnose(out),
+
             Input::Fired(Timer::Arbitrate(stream)) => self.arbitrate(stream, events, out),
             _ => {}
         }
     }
 
-    fn diagnose(&self, out: &mut Out<Timer>) {
+    pub(super) fn diagnose(&self, out: &mut Out<Timer>) {
         for (&peer, state) in &self.peers {
             for Endpoint { pair, .. } in
                 state.endpoints.values().filter(|endpoint| endpoint.refused_a_second)
@@ -495,10 +528,11 @@ impl TcpBtl {
         events: &mut Vec<Event>,
         out: &mut Out<Timer>,
     ) {
+        let transport = self.transport;
         let Some(endpoint) = self.endpoint(peer, module) else { return };
         (endpoint.state, endpoint.stream, endpoint.turned_away) =
             (State::Connected, Some(stream), false);
-        out.link_up(peer, Link::Stream(stream), Transport::Tcp);
+        out.link_up(peer, Link::Stream(stream), transport);
         endpoint.queued.drain(..).for_each(|piece| out.write(stream, piece));
         self.read_fragments(stream, peer, module, events, out);
     }
@@ -511,14 +545,12 @@ impl TcpBtl {
         events: &mut Vec<Event>,
         out: &mut Out<Timer>,
     ) {
+        let (path, buffer) = (self.path(module), self.settings.mca.largest_fragment());
         let (Some(socket), Some(state)) =
             (self.sockets.get_mut(&stream), self.peers.get_mut(&peer))
         else {
             return;
         };
-        let mca = &self.settings.mca;
-        let buffer =
-            mca.number("btl_tcp_max_send_size").max(mca.number("btl_tcp_eager_limit")) as usize;
         loop {
             match read_fragment(&mut socket.unread, state.network_order, buffer) {
                 Ok(Some(fragment)) => {
@@ -526,7 +558,7 @@ impl TcpBtl {
                         .endpoints
                         .entry(module)
                         .and_modify(|endpoint| endpoint.has_received = true);
-                    events.push(Event::Received { peer, module, fragment });
+                    events.push(Event::Received { peer, path, fragment });
                 }
                 Ok(None) => return,
                 Err(error) => {

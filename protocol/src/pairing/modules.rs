@@ -10,6 +10,7 @@ use super::grade::{Quality, is_private};
 use crate::Shared;
 use crate::host::{Host, IpNet};
 use crate::mca::Mca;
+use crate::selection::Figures;
 
 /// Which Open MPI to follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,16 +87,15 @@ impl Modules {
         let names = Names::resolve(&entries, mca, old_filters, &mut warnings)?;
         let one_address = matches!(scheme, Scheme::Ompi5Netlink | Scheme::Ompi5Weighted);
         let (mut modules, mut published) = (Vec::new(), Vec::new());
-        for Entry { interface, name, .. } in names.chosen(&entries) {
+        for Entry { interface, .. } in names.chosen(&entries) {
             let own = || {
                 entries.iter().filter(|entry| entry.interface == interface).map(|entry| entry.net)
             };
             let Some(net) = own().find(|&net| !one_address || mca.allows_family(net)) else {
                 continue;
             };
-            let speed = host.interfaces[interface].speed;
-            let bandwidth = mca.for_interface("btl_tcp_bandwidth", name).unwrap_or(speed);
-            let latency = mca.for_interface("btl_tcp_latency", name).unwrap_or(100);
+            let Figures { bandwidth, latency, .. } =
+                mca.figures("tcp", &host.interfaces[interface]);
             for link in 0..mca.links() {
                 let extra = u32::from(link > 0);
                 let (bandwidth, latency) = (bandwidth >> extra, latency << extra);

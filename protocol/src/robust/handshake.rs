@@ -14,15 +14,45 @@
 use bytes::{Buf, BufMut};
 
 use super::plan::Rail;
-use crate::builtin::Timer;
+use super::streams::Io;
 use crate::wire::Unread;
-use crate::{Bytes, Mac, Nonce, Out, Rank, StreamId};
+use crate::{Bytes, Mac, Nonce, Rank, Transport};
 
 const MAGIC: &[u8; 6] = b"WIREUP";
-const VERSION: u16 = 1;
 const HELLO: usize = 44;
 const CHALLENGE: usize = 53;
 const REFUSAL: usize = 6;
+const PREAMBLE: usize = 8;
+
+/// Every version starts its hello with this, and keeps the form of a refusal. On a queue pair both
+/// also travel as private data.
+pub(super) fn preamble(version: u16) -> Vec<u8> {
+    [&MAGIC[..], &version.to_be_bytes()].concat()
+}
+
+pub(super) fn check_preamble(bytes: &[u8], own: u16) -> Result<(), Rejection> {
+    match bytes
+        .strip_prefix(MAGIC)
+        .and_then(<[u8]>::first_chunk)
+        .map(|&version| u16::from_be_bytes(version))
+    {
+        Some(version) if version == own => Ok(()),
+        Some(version) => Err(Rejection::WrongVersion(version.into())),
+        None => Err(Rejection::Junk),
+    }
+}
+
+pub(super) fn version_refusal(own: u16) -> Vec<u8> {
+    [&b"XV"[..], &u32::from(own).to_be_bytes()].concat()
+}
+
+pub(super) fn refusal(bytes: &[u8]) -> Rejection {
+    match bytes.first_chunk::<REFUSAL>().copied() {
+        Some([b'X', b'W', rank @ ..]) => Rejection::WrongRank(Rank(u32::from_be_bytes(rank))),
+        Some([b'X', b'V', version @ ..]) => Rejection::WrongVersion(u32::from_be_bytes(version)),
+        _ => Rejection::Junk,
+    }
+}
 
 /// What a dialler says of itself and of the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,10 +68,9 @@ pub(super) struct Hello {
 }
 
 impl Hello {
-    pub(super) fn encode(self, nonce: Nonce) -> Vec<u8> {
+    pub(super) fn encode(self, version: u16, nonce: Nonce) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(HELLO + 24);
-        bytes.put_slice(MAGIC);
-        bytes.put_u16(VERSION);
+        bytes.put_slice(&preamble(version));
         bytes.put_u32(self.from.0);
         bytes.put_u32(self.to.0);
         bytes.put_u32(self.incarnation);
@@ -62,7 +91,15 @@ impl Hello {
         let (from, to, incarnation) =
             (Rank(bytes.get_u32()), Rank(bytes.get_u32()), bytes.get_u32());
         let (lower, higher, lane) = (bytes.get_u16(), bytes.get_u16(), bytes.get_u8());
-        let rail = Rail { lower, higher, lane, planned: bytes.get_u8() != 0 };
+        // The acceptor learns the rest of the rail from its own card.
+        let rail = Rail {
+            lower,
+            higher,
+            lane,
+            planned: bytes.get_u8() != 0,
+            transport: Transport::Tcp,
+            exclusivity: 0,
+        };
         Self { from, to, incarnation, rail, again: bytes.get_u8() != 0, timeouts: bytes.get_u8() }
     }
 }
@@ -72,7 +109,7 @@ impl Hello {
 pub(super) enum Rejection {
     #[error("reached rank {0} instead")]
     WrongRank(Rank),
-    #[error("reached a rank that speaks version {0} of the handshake, not {VERSION}")]
+    #[error("reached a rank that speaks version {0} of the handshake")]
     WrongVersion(u32),
     #[error("reached a process without this job's key")]
     WrongKey,
@@ -98,6 +135,7 @@ pub(super) enum Step {
 pub(super) struct Me {
     pub(super) rank: Rank,
     pub(super) size: u32,
+    pub(super) version: u16,
     pub(super) incarnation: u32,
 }
 
@@ -120,7 +158,6 @@ enum State {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Handshake {
     me: Me,
-    stream: StreamId,
     state: State,
     hello: Option<Hello>,
     peer_incarnation: u32,
@@ -129,14 +166,13 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    pub(super) fn dialled(me: Me, stream: StreamId, hello: Hello) -> Self {
-        Self { state: State::Connecting, hello: Some(hello), ..Self::accepted(me, stream) }
+    pub(super) fn dialled(me: Me, hello: Hello) -> Self {
+        Self { state: State::Connecting, hello: Some(hello), ..Self::accepted(me) }
     }
 
-    pub(super) fn accepted(me: Me, stream: StreamId) -> Self {
+    pub(super) fn accepted(me: Me) -> Self {
         Self {
             me,
-            stream,
             state: State::AwaitingHello,
             hello: None,
             peer_incarnation: 0,
@@ -165,32 +201,32 @@ impl Handshake {
         self.peer_incarnation
     }
 
-    pub(super) fn connected(&mut self, out: &mut Out<Timer>) -> Step {
-        out.nonce(self.token());
+    pub(super) fn connected(&mut self, io: &mut Io) -> Step {
+        io.nonce();
         self.enter(State::MakingHello)
     }
 
-    pub(super) fn nonce(&mut self, nonce: Nonce, out: &mut Out<Timer>) -> Step {
+    pub(super) fn nonce(&mut self, nonce: Nonce, io: &mut Io) -> Step {
         match (self.state, self.hello) {
             (State::MakingHello, Some(hello)) => {
-                self.transcript = hello.encode(nonce);
-                out.write(self.stream, self.transcript.clone());
+                self.transcript = hello.encode(self.me.version, nonce);
+                io.write(self.transcript.clone());
                 self.enter(State::AwaitingChallenge)
             }
             (State::MakingNonce, _) => {
                 self.transcript.put_u32(self.me.incarnation);
                 self.transcript.put_slice(&nonce);
-                out.sign(self.token(), self.signed_by(b'A'));
+                io.sign(self.signed_by(b'A'));
                 self.enter(State::MakingChallenge)
             }
             _ => Step::Waiting,
         }
     }
 
-    pub(super) fn signed(&mut self, mac: Mac, out: &mut Out<Timer>) -> Step {
+    pub(super) fn signed(&mut self, mac: Mac, io: &mut Io) -> Step {
         match self.state {
             State::MakingChallenge => {
-                out.write(self.stream, [b"C", &self.transcript[HELLO..], &mac].concat());
+                io.write([b"C", &self.transcript[HELLO..], &mac].concat());
                 self.enter(State::AwaitingProof)
             }
             State::MakingProof => {
@@ -201,13 +237,13 @@ impl Handshake {
         }
     }
 
-    pub(super) fn verified(&mut self, valid: bool, out: &mut Out<Timer>) -> Step {
+    pub(super) fn verified(&mut self, valid: bool, io: &mut Io) -> Step {
         match self.state {
             State::CheckingChallenge | State::CheckingProof if !valid => {
                 Step::Rejected(Rejection::WrongKey)
             }
             State::CheckingChallenge => {
-                out.sign(self.token(), self.signed_by(b'D'));
+                io.sign(self.signed_by(b'D'));
                 self.enter(State::MakingProof)
             }
             State::CheckingProof => Step::Proved,
@@ -216,33 +252,33 @@ impl Handshake {
     }
 
     /// Continues a proved handshake, and says whether the connection is now a link.
-    pub(super) fn go_on(&mut self, out: &mut Out<Timer>) -> bool {
+    pub(super) fn go_on(&mut self, io: &mut Io) -> bool {
         let decides = self.peer().is_some_and(|peer| self.me.rank < peer);
         if let State::HoldingProof(mac) = self.state {
-            out.write(self.stream, mac.to_vec());
+            io.write(mac.to_vec());
             self.state = State::AwaitingDecision;
             return decides;
         }
         if decides {
-            out.write(self.stream, &b"A"[..]);
+            io.write(&b"A"[..]);
         }
         true
     }
 
     /// Tells a dialler that its proved connection is not wanted.
-    pub(super) fn decline(&self, out: &mut Out<Timer>) {
+    pub(super) fn decline(&self, io: &mut Io) {
         if !self.is_dial() {
-            out.write(self.stream, &b"R"[..]);
+            io.write(&b"R"[..]);
         }
     }
 
     /// Takes the next message of the handshake, if all of it has arrived.
-    pub(super) fn read(&mut self, unread: &mut Unread, out: &mut Out<Timer>) -> Step {
+    pub(super) fn read(&mut self, unread: &mut Unread, io: &mut Io) -> Step {
         let step = match self.state {
-            State::AwaitingHello => self.read_hello(unread, out),
-            State::AwaitingChallenge => self.read_challenge(unread, out),
+            State::AwaitingHello => self.read_hello(unread, io),
+            State::AwaitingChallenge => self.read_challenge(unread, io),
             State::AwaitingProof => unread.take_array().map(|mac| {
-                out.verify(self.token(), self.signed_by(b'D'), mac);
+                io.verify(self.signed_by(b'D'), mac);
                 self.enter(State::CheckingProof)
             }),
             State::AwaitingDecision => unread.take_array().map(|[decision]| match decision {
@@ -255,60 +291,44 @@ impl Handshake {
         step.unwrap_or(Step::Waiting)
     }
 
-    fn read_hello(&mut self, unread: &mut Unread, out: &mut Out<Timer>) -> Option<Step> {
-        // Every version starts with these eight bytes, and keeps the form of a refusal.
-        let [magic @ .., high, low] = unread.peek::<8>()?;
-        if magic != *MAGIC {
-            return Some(Step::Rejected(Rejection::Junk));
-        }
-        let version = u16::from_be_bytes([high, low]);
-        if version != VERSION {
-            self.refuse(b'V', VERSION.into(), out);
-            return Some(Step::Rejected(Rejection::WrongVersion(version.into())));
+    fn read_hello(&mut self, unread: &mut Unread, io: &mut Io) -> Option<Step> {
+        if let Err(rejection) = check_preamble(&unread.peek::<PREAMBLE>()?, self.me.version) {
+            if rejection != Rejection::Junk {
+                io.write(version_refusal(self.me.version));
+            }
+            return Some(Step::Rejected(rejection));
         }
         let bytes = unread.take_array()?;
         let hello = Hello::decode(&bytes);
         if hello.to != self.me.rank || hello.from == self.me.rank || hello.from.0 >= self.me.size {
-            self.refuse(b'W', self.me.rank.0, out);
+            io.write([&b"XW"[..], &self.me.rank.0.to_be_bytes()].concat());
             return Some(Step::Rejected(Rejection::WrongRank(self.me.rank)));
         }
         (self.hello, self.peer_incarnation) = (Some(hello), hello.incarnation);
         self.transcript = bytes.to_vec();
-        out.nonce(self.token());
+        io.nonce();
         Some(self.enter(State::MakingNonce))
     }
 
-    fn read_challenge(&mut self, unread: &mut Unread, out: &mut Out<Timer>) -> Option<Step> {
+    fn read_challenge(&mut self, unread: &mut Unread, io: &mut Io) -> Option<Step> {
         let rejection = match unread.peek()? {
             [b'C'] => {
                 let challenge: [u8; CHALLENGE] = unread.take_array()?;
                 let (said, mac) = challenge[1..].split_last_chunk()?;
                 self.peer_incarnation = u32::from_be_bytes(*said.first_chunk()?);
                 self.transcript.put_slice(said);
-                out.verify(self.token(), self.signed_by(b'A'), *mac);
+                io.verify(self.signed_by(b'A'), *mac);
                 return Some(self.enter(State::CheckingChallenge));
             }
-            [b'X'] => match unread.take_array::<REFUSAL>()? {
-                [_, b'W', rank @ ..] => Rejection::WrongRank(Rank(u32::from_be_bytes(rank))),
-                [_, b'V', version @ ..] => Rejection::WrongVersion(u32::from_be_bytes(version)),
-                _ => Rejection::Junk,
-            },
+            [b'X'] => refusal(&unread.take_array::<REFUSAL>()?),
             _ => Rejection::Junk,
         };
         Some(Step::Rejected(rejection))
     }
 
-    fn refuse(&self, why: u8, own: u32, out: &mut Out<Timer>) {
-        out.write(self.stream, [&[b'X', why][..], &own.to_be_bytes()].concat());
-    }
-
     /// The role comes first, so that one end's MAC cannot be reflected as the other's.
     fn signed_by(&self, role: u8) -> Bytes {
         [&[role][..], &self.transcript].concat().into()
-    }
-
-    fn token(&self) -> u64 {
-        self.stream.0.into()
     }
 
     fn enter(&mut self, state: State) -> Step {

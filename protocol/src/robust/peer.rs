@@ -7,15 +7,15 @@ use smallvec::SmallVec;
 
 use super::frame::{CHUNK, Frame};
 use super::handshake::{Handshake, Hello, Me, Rejection};
-use super::plan::{Card, Rail, candidates};
+use super::plan::{Card, Nic, Rail, candidates};
 use super::search::{Fate, HEAD_START, Phase, Search, is_free};
 use super::session::{Action, Session};
-use super::streams::Streams;
+use super::streams::{Handle, Streams};
 use crate::builtin::{Settings, Timer};
 use crate::selection::Figures;
 use crate::text::duration;
 use crate::wire::Malformed;
-use crate::{Link, Message, Out, Rank, Reason, StreamId, Transport};
+use crate::{Message, Out, Rank, Reason, Transport};
 
 /// A node has no clock, so time is counted in ticks, which run only while something is awaited.
 const TICK: Duration = Duration::from_millis(100);
@@ -36,16 +36,26 @@ pub(super) struct Context<'a> {
     pub(super) out: &'a mut Out<Timer>,
 }
 
+impl<'a> Context<'a> {
+    fn own_nic(&self, rail: Rail) -> Option<&'a Nic> {
+        self.card.nics.get(usize::from(if self.me.rank < self.rank {
+            rail.lower
+        } else {
+            rail.higher
+        }))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Peer {
     wanted: bool,
     failed: bool,
     incarnation: Option<u32>,
     /// `rails[i]` is the rail of `links[i]`.
-    links: SmallVec<[StreamId; 2]>,
+    links: SmallVec<[Handle; 2]>,
     rails: SmallVec<[Rail; 2]>,
     search: Search,
-    session: Session<StreamId>,
+    session: Session<Handle>,
     ticking: bool,
     /// Spent in need of the peer, without progress.
     waited_ticks: u32,
@@ -76,7 +86,7 @@ impl Peer {
 
     pub(super) fn receive(
         &mut self,
-        link: StreamId,
+        link: Handle,
         frame: Result<Frame, Malformed>,
         cx: &mut Context,
     ) {
@@ -166,15 +176,17 @@ impl Peer {
         let candidates = candidates(lower, higher, cx.settings.mca.links() as u8);
         if candidates.is_empty() {
             let why = match [cx.card, &theirs].into_iter().find(|card| card.nics.is_empty()) {
-                Some(card) => format!("the interface filters leave no address on {}", card.host),
+                Some(card) => {
+                    format!("{} has no interface that the profile and the filters allow", card.host)
+                }
                 None => format!(
-                    "{} and {} have no kind of address in common",
+                    "{} and {} have no transport or kind of address in common",
                     cx.card.host, theirs.host
                 ),
             };
             return self.fail(Reason::Unreachable, why, cx);
         }
-        for stale in self.search.update(candidates, theirs.port, me_lower) {
+        for stale in self.search.update(candidates, &theirs, me_lower) {
             cx.streams.close(stale, cx.out);
         }
         self.search.phase = Phase::Planned;
@@ -202,44 +214,52 @@ impl Peer {
         }
     }
 
-    pub(super) fn any_dial(&self) -> Option<StreamId> {
-        self.search.pairs.iter().find_map(|pair| pair.dial)
+    pub(super) fn any_dial(&self) -> Option<Handle> {
+        self.search
+            .pairs
+            .iter()
+            .filter(|pair| pair.rail.transport != Transport::Cts)
+            .find_map(|pair| pair.dial)
     }
 
-    pub(super) fn dial_advanced(&mut self, stream: StreamId) {
+    pub(super) fn dial_advanced(&mut self, stream: Handle) {
         if let Some(pair) = self.search.dialled_on(stream) {
             pair.idle_ticks = 0;
         }
     }
 
-    pub(super) fn dial_failed(&mut self, stream: StreamId, fate: Fate, cx: &mut Context) {
+    pub(super) fn dial_failed(&mut self, stream: Handle, fate: Fate, cx: &mut Context) {
         self.drop_stream(stream, Some(fate), cx);
-        // After a decline the peer's own dial is on its way, so there is no hurry.
-        let hopeless = fate != Fate::Rejected(Rejection::Declined) && !self.search.is_dialling();
+        // After a decline the peer's own dial is on its way, so there is no hurry. On a queue pair
+        // the close may overtake the decline.
+        let hopeless = !matches!(fate, Fate::Rejected(Rejection::Declined) | Fate::Closed)
+            && !self.search.is_dialling();
         if hopeless && self.search.phase == Phase::Planned {
             self.retry(cx);
         }
     }
 
-    pub(super) fn proved(&mut self, stream: StreamId, cx: &mut Context) {
-        let Some((hello, incarnation)) = claims(stream, cx) else { return };
+    pub(super) fn proved(&mut self, stream: Handle, cx: &mut Context) {
+        let Some((hello, incarnation)) = claims(stream, cx) else {
+            return self.drop_stream(stream, None, cx);
+        };
         if !self.meet(incarnation, cx) {
             return self.drop_stream(stream, None, cx);
         }
-        let Some(handshake) = cx.streams.handshake(stream) else { return };
+
         if cx.me.rank < cx.rank && !is_free(hello.rail, &self.rails) {
             cx.out.mark("surplus connection declined");
-            handshake.decline(cx.out);
+            cx.streams.shake(stream, cx.out, |handshake, io| handshake.decline(io));
             self.drop_stream(stream, None, cx);
             if hello.again {
                 self.with_session(cx, Session::probe);
             }
-        } else if handshake.go_on(cx.out) {
+        } else if cx.streams.shake(stream, cx.out, Handshake::go_on) == Some(true) {
             self.link(stream, hello, cx);
         }
     }
 
-    pub(super) fn admitted(&mut self, stream: StreamId, cx: &mut Context) {
+    pub(super) fn admitted(&mut self, stream: Handle, cx: &mut Context) {
         match claims(stream, cx) {
             Some((hello, incarnation)) if self.incarnation == Some(incarnation) => {
                 self.link(stream, hello, cx)
@@ -248,7 +268,7 @@ impl Peer {
         }
     }
 
-    pub(super) fn lose(&mut self, link: StreamId, fate: Fate, cx: &mut Context) {
+    pub(super) fn lose(&mut self, link: Handle, fate: Fate, cx: &mut Context) {
         let Some(rail) = self.unlink(link, cx) else { return };
         if let Some(pair) = self.search.pairs.iter_mut().find(|pair| pair.rail == rail) {
             pair.fate = Some(fate);
@@ -286,8 +306,7 @@ impl Peer {
         for at in self.search.due(&self.rails) {
             let again = self.search.round > 0 || self.losses > 0;
             let pair = &mut self.search.pairs[at];
-            let stream = cx.out.dial(cx.rank, pair.to, Some(pair.from));
-            (pair.dial, pair.idle_ticks) = (Some(stream), 0);
+
             let Me { rank: from, incarnation, .. } = cx.me;
             let hello = Hello {
                 from,
@@ -297,7 +316,15 @@ impl Peer {
                 again,
                 timeouts: pair.timeouts,
             };
-            cx.streams.track(Handshake::dialled(cx.me, stream, hello), stream);
+            let fabric = cx.own_nic(pair.rail).and_then(|nic| nic.fabric);
+            let stream = cx.streams.dial(
+                Handshake::dialled(cx.me, hello),
+                pair.from,
+                pair.to,
+                fabric,
+                cx.out,
+            );
+            (pair.dial, pair.idle_ticks) = (Some(stream), 0);
         }
     }
 
@@ -320,15 +347,17 @@ impl Peer {
         incarnation >= known
     }
 
-    fn link(&mut self, stream: StreamId, hello: Hello, cx: &mut Context) {
+    fn link(&mut self, stream: Handle, hello: Hello, cx: &mut Context) {
         let rail = hello.rail;
-        let own = if cx.me.rank < cx.rank { rail.lower } else { rail.higher };
-        let Some(nic) = cx.card.nics.get(usize::from(own)) else {
+
+        let Some(nic) = cx.own_nic(rail) else {
             return self.drop_stream(stream, None, cx);
         };
-        let figures = Figures::new(0, nic.bandwidth, nic.latency, CHUNK as u32);
+        let figures = Figures::new(nic.exclusivity, nic.bandwidth, nic.latency, CHUNK as u32);
         // The lower rank has chosen this connection, so it has let go of any in its way.
-        while let Some(at) = self.rails.iter().position(|other| other.shares_an_interface(rail)) {
+        while let Some(at) = self.rails.iter().position(|other| {
+            other.shares_an_interface(rail) || other.exclusivity < rail.exclusivity
+        }) {
             cx.out.mark("link displaced");
             self.unlink(self.links[at], cx);
         }
@@ -337,13 +366,18 @@ impl Peer {
                 cx.streams.close(surplus, cx.out);
             }
         }
+        if rail.transport == Transport::Tcp
+            && self.search.pairs.iter().any(|pair| pair.rail.exclusivity > rail.exclusivity)
+        {
+            cx.out.mark("fell back to TCP");
+        }
         if !rail.planned {
             cx.out.mark("makeshift rail used");
         }
         self.links.push(stream);
         self.rails.push(rail);
         cx.streams.promote(stream, cx.rank, cx.out);
-        cx.out.link_up(cx.rank, Link::Stream(stream), Transport::Tcp);
+        cx.out.link_up(cx.rank, stream.into(), rail.transport);
         let patience = patience(hello.timeouts.saturating_add(self.stalls));
         self.with_session(cx, |session, actions| {
             session.attach(stream, figures, patience, actions)
@@ -354,7 +388,7 @@ impl Peer {
         }
     }
 
-    fn unlink(&mut self, link: StreamId, cx: &mut Context) -> Option<Rail> {
+    fn unlink(&mut self, link: Handle, cx: &mut Context) -> Option<Rail> {
         let at = self.links.iter().position(|&own| own == link)?;
         self.links.remove(at);
         cx.streams.close(link, cx.out);
@@ -363,7 +397,7 @@ impl Peer {
     }
 
     /// Closes a connection that is not a link.
-    fn drop_stream(&mut self, stream: StreamId, fate: Option<Fate>, cx: &mut Context) {
+    fn drop_stream(&mut self, stream: Handle, fate: Option<Fate>, cx: &mut Context) {
         if let Some(pair) = self.search.dialled_on(stream) {
             (pair.dial, pair.fate) = (None, fate.or(pair.fate));
         }
@@ -373,14 +407,14 @@ impl Peer {
     fn with_session<R>(
         &mut self,
         cx: &mut Context,
-        step: impl FnOnce(&mut Session<StreamId>, &mut Vec<Action<StreamId>>) -> R,
+        step: impl FnOnce(&mut Session<Handle>, &mut Vec<Action<Handle>>) -> R,
     ) -> R {
         let mut actions = Vec::new();
         let result = step(&mut self.session, &mut actions);
         for action in actions {
             match action {
                 Action::Send(link, frame) => {
-                    frame.encode().for_each(|piece| cx.out.write(link, piece))
+                    frame.encode().for_each(|piece| cx.streams.write(link, piece, cx.out))
                 }
                 Action::Deliver(message) => cx.out.deliver(cx.rank, message),
                 Action::Resent => cx.out.mark("chunk sent again"),
@@ -414,7 +448,10 @@ impl Peer {
     }
 }
 
-fn claims(stream: StreamId, cx: &mut Context) -> Option<(Hello, u32)> {
+fn claims(stream: Handle, cx: &mut Context) -> Option<(Hello, u32)> {
     let handshake = cx.streams.handshake(stream)?;
-    Some((handshake.hello()?, handshake.peer_incarnation()))
+    let (mut hello, incarnation) = (handshake.hello()?, handshake.peer_incarnation());
+    let nic = cx.own_nic(hello.rail)?;
+    (hello.rail.transport, hello.rail.exclusivity) = (nic.transport, nic.exclusivity);
+    Some((hello, incarnation))
 }

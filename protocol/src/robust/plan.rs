@@ -6,23 +6,30 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::{Host, IpNet, is_link_local};
+use crate::Transport;
+use crate::cts::devices;
+use crate::host::{Host, Interface, IpNet, RdmaKind, is_link_local};
 use crate::mca::Mca;
 use crate::pairing::{Allowed, bipartite};
+use crate::selection::Figures;
 
 /// What a rank publishes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Card {
     pub(super) host: String,
-    pub(super) port: u16,
+    pub(super) stream_port: u16,
+    pub(super) cm_port: u16,
     pub(super) nics: Vec<Nic>,
 }
 
-/// An interface that the filters allow.
+/// An interface that the filters allow, for one transport.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Nic {
+    pub(super) transport: Transport,
+    pub(super) fabric: Option<RdmaKind>,
     name: String,
-    nets: Vec<IpNet>,
+    pub(super) nets: Vec<IpNet>,
+    pub(super) exclusivity: u32,
     pub(super) bandwidth: u32,
     pub(super) latency: u32,
 }
@@ -35,6 +42,8 @@ pub(super) struct Rail {
     /// Counts the connections that `btl_tcp_links` asks for.
     pub(super) lane: u8,
     pub(super) planned: bool,
+    pub(super) transport: Transport,
+    pub(super) exclusivity: u32,
 }
 
 impl Rail {
@@ -48,9 +57,11 @@ impl Rail {
     }
 
     /// Whether a link on this rail keeps `other` from becoming one. A planned rail displaces a
-    /// makeshift, which may tie up the interfaces of two good rails.
+    /// makeshift, which may tie up the interfaces of two good rails, and a more exclusive transport
+    /// displaces all others.
     pub(super) fn blocks(self, other: Self) -> bool {
-        self.shares_an_interface(other) && (self.planned || !other.planned)
+        self.exclusivity > other.exclusivity
+            || (self.shares_an_interface(other) && (self.planned || !other.planned))
     }
 }
 
@@ -60,26 +71,62 @@ pub(super) struct Candidate {
     pub(super) rail: Rail,
     pub(super) lower: IpAddr,
     pub(super) higher: IpAddr,
-    /// Whether it is the best pair of addresses of a planned rail.
+    /// Whether it is the best pair of addresses of a planned rail of the most exclusive transport.
     pub(super) first_choice: bool,
 }
 
 impl Card {
-    pub(super) fn new(host: &Host, mca: &Mca) -> Self {
-        let allowed = Allowed::on(host, mca);
-        let nic = |addresses: &[Allowed]| {
-            let interface = &host.interfaces[addresses[0].interface];
+    pub(super) fn new(transports: &[Transport], host: &Host, mca: &Mca) -> Self {
+        let nic = |transport, component, interface: &Interface, nets| {
+            let Figures { exclusivity, bandwidth, latency, .. } = mca.figures(component, interface);
+            let fabric = interface
+                .rdma
+                .as_ref()
+                .map(|rdma| rdma.kind)
+                .filter(|_| transport == Transport::Cts);
             Nic {
+                transport,
+                fabric,
                 name: interface.name.clone(),
-                nets: addresses.iter().map(|address| address.net).collect(),
-                bandwidth: mca
-                    .for_interface("btl_tcp_bandwidth", &interface.name)
-                    .unwrap_or(interface.speed),
-                latency: mca.for_interface("btl_tcp_latency", &interface.name).unwrap_or(100),
+                nets,
+                exclusivity,
+                bandwidth,
+                latency,
             }
         };
-        let nics = allowed.chunk_by(|a, b| a.interface == b.interface).map(nic).collect();
-        Self { host: host.name.clone(), port: 0, nics }
+        let uses =
+            |transport, component| transports.contains(&transport) && mca.uses_component(component);
+        let mut nics = Vec::new();
+        if uses(Transport::Tcp, "tcp") {
+            for addresses in Allowed::on(host, mca).chunk_by(|a, b| a.interface == b.interface) {
+                let nets = addresses.iter().map(|address| address.net).collect();
+                nics.push(nic(
+                    Transport::Tcp,
+                    "tcp",
+                    &host.interfaces[addresses[0].interface],
+                    nets,
+                ));
+            }
+        }
+        if uses(Transport::Cts, "openib") {
+            let devices = devices(host, mca).into_iter();
+            nics.extend(devices.map(|device| {
+                nic(Transport::Cts, "openib", &host.interfaces[device.interface], vec![device.net])
+            }));
+        }
+        if uses(Transport::Local, "sm") {
+            let loopback = Interface::loopback();
+            nics.push(nic(Transport::Local, "sm", &loopback, loopback.nets().take(1).collect()));
+        }
+        Self { host: host.name.clone(), stream_port: 0, cm_port: 0, nics }
+    }
+
+    pub(super) fn offers(&self, transport: Transport) -> bool {
+        self.nics.iter().any(|nic| nic.transport == transport)
+    }
+
+    pub(super) fn port(&self, transport: Transport) -> u16 {
+        if transport == Transport::Cts { self.cm_port } else { self.stream_port }
     }
 
     fn holds(&self, ip: IpAddr) -> bool {
@@ -117,7 +164,10 @@ pub(super) fn candidates(lower: &Card, higher: &Card, lanes: u8) -> Vec<Candidat
         })
     };
     let ways = |a: &Nic, b: &Nic| {
-        let pairs = a.nets.iter().flat_map(|&a| b.nets.iter().map(move |&b| (a, b)));
+        let within_reach = a.transport != Transport::Local || lower.host == higher.host;
+        let alike = within_reach && (a.transport, a.fabric) == (b.transport, b.fabric);
+        let pairs =
+            a.nets.iter().filter(|_| alike).flat_map(|&a| b.nets.iter().map(move |&b| (a, b)));
         let mut ways: Vec<_> =
             pairs.filter_map(|(a, b)| Some((promise(a, b)?, a.addr(), b.addr()))).collect();
         ways.sort_by_key(|&(promise, ..)| std::cmp::Reverse(promise));
@@ -127,14 +177,29 @@ pub(super) fn candidates(lower: &Card, higher: &Card, lanes: u8) -> Vec<Candidat
         lower.nics.iter().map(|a| higher.nics.iter().map(|b| ways(a, b)).collect()).collect();
     let planned = plan(lower, higher, |a, b| table[a][b].first().map(|way| way.0));
 
+    let most_exclusive = planned.iter().map(|&(a, _)| lower.nics[a].exclusivity).max();
     let mut candidates = Vec::new();
     for (a, row) in table.iter().enumerate() {
         for (b, ways) in row.iter().enumerate() {
             let planned = planned.contains(&(a, b));
+            let Nic { transport, exclusivity, .. } = lower.nics[a];
+            let lanes = if transport == Transport::Tcp { lanes } else { 1 };
             for (place, &(_, lower, higher)) in ways.iter().enumerate() {
                 candidates.extend((0..lanes).map(|lane| {
-                    let rail = Rail { lower: a as u16, higher: b as u16, lane, planned };
-                    Candidate { rail, lower, higher, first_choice: planned && place == 0 }
+                    let rail = Rail {
+                        lower: a as u16,
+                        higher: b as u16,
+                        lane,
+                        planned,
+                        transport,
+                        exclusivity,
+                    };
+                    Candidate {
+                        rail,
+                        lower,
+                        higher,
+                        first_choice: planned && place == 0 && Some(exclusivity) == most_exclusive,
+                    }
                 }));
             }
         }
@@ -178,7 +243,7 @@ mod tests {
     fn first_choices(lower: &[&str], higher: &[&str]) -> String {
         let card = |name: &str, nics| Card {
             host: name.into(),
-            ..Card::new(&host(nics), &Mca::default())
+            ..Card::new(&[Transport::Tcp], &host(nics), &Mca::default())
         };
         let all = candidates(&card("a", lower), &card("b", higher), 1);
         crate::text::list(

@@ -12,9 +12,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::handshake::Rejection;
-use super::plan::{Candidate, Rail};
+use super::plan::{Candidate, Card, Rail};
+use super::streams::Handle;
 use crate::text::list;
-use crate::{NetError, Reason, StreamId};
+use crate::{NetError, Reason, Transport, WorkError};
 
 /// The head start of the planned pairs. It keeps a job with n interfaces from making n² dials.
 pub(super) const HEAD_START: Duration = Duration::from_millis(10);
@@ -37,6 +38,8 @@ pub(super) enum Phase {
 pub(super) enum Fate {
     #[error("{0}")]
     Failed(NetError),
+    #[error("{0}")]
+    WorkFailed(WorkError),
     #[error("no answer to the dial")]
     Unanswered,
     #[error("connected, but the handshake got no answer")]
@@ -55,6 +58,7 @@ impl Fate {
     fn reason(self) -> Reason {
         match self {
             Self::Failed(error) => error.into(),
+            Self::WorkFailed(error) => error.into(),
             Self::Unanswered | Self::HandshakeUnanswered => Reason::TimedOut,
             Self::Closed | Self::Lost => Reason::Reset,
             Self::Rejected(Rejection::WrongRank(_) | Rejection::WrongKey) => Reason::WrongPeer,
@@ -70,7 +74,7 @@ pub(super) struct Pair {
     pub(super) from: IpAddr,
     pub(super) to: SocketAddr,
     first_choice: bool,
-    pub(super) dial: Option<StreamId>,
+    pub(super) dial: Option<Handle>,
     /// Since the dial last got anywhere.
     pub(super) idle_ticks: u16,
     pub(super) timeouts: u8,
@@ -89,12 +93,12 @@ impl Search {
     pub(super) fn update(
         &mut self,
         candidates: Vec<Candidate>,
-        port: u16,
+        card: &Card,
         me_lower: bool,
-    ) -> Vec<StreamId> {
+    ) -> Vec<Handle> {
         let pair = |Candidate { rail, lower, higher, first_choice }| {
             let (from, to) = if me_lower { (lower, higher) } else { (higher, lower) };
-            let to = SocketAddr::new(to, port);
+            let to = SocketAddr::new(to, card.port(rail.transport));
             Pair {
                 rail,
                 from,
@@ -149,7 +153,7 @@ impl Search {
         self.pairs.iter().any(|pair| pair.dial.is_some())
     }
 
-    pub(super) fn dialled_on(&mut self, stream: StreamId) -> Option<&mut Pair> {
+    pub(super) fn dialled_on(&mut self, stream: Handle) -> Option<&mut Pair> {
         self.pairs.iter_mut().find(|pair| pair.dial == Some(stream))
     }
 
@@ -159,7 +163,7 @@ impl Search {
         let fate = |pair: &Pair| pair.fate.or(pair.dial.map(|_| Fate::Unanswered));
         for pair in self.pairs.iter().filter(|pair| pair.rail.lane == 0) {
             if let Some(fate) = fate(pair) {
-                by_fate.entry(fate).or_default().push(format!("{} -> {}", pair.from, pair.to.ip()));
+                by_fate.entry(fate).or_default().push(pair.to_string());
             }
         }
         let likeliest = self
@@ -171,6 +175,17 @@ impl Search {
         let groups: Vec<_> =
             by_fate.iter().map(|(fate, pairs)| format!("{}: {fate}", list(pairs))).collect();
         (reason, groups.join("; "))
+    }
+}
+
+impl std::fmt::Display for Pair {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} -> {}", self.from, self.to.ip())?;
+        if self.rail.transport == Transport::Tcp {
+            Ok(())
+        } else {
+            write!(f, " ({})", self.rail.transport)
+        }
     }
 }
 

@@ -36,6 +36,11 @@ pub(crate) enum Obstacle {
         frame: u32,
         limit: u32,
     },
+    NoDevice(Nic),
+    OtherPartition {
+        from: HostId,
+        to: HostId,
+    },
     /// The packet reaches another host that holds the same address.
     Diverted {
         host: HostId,
@@ -92,6 +97,13 @@ impl Obstacle {
                     "{} sends frames of {frame} bytes on a path that passes only {limit} (an MTU black hole)",
                     topology.name(nic)
                 )
+            }
+            Self::NoDevice(nic) => format!(
+                "the way leads through {}, which is not the RDMA device at either end",
+                topology.name(nic)
+            ),
+            Self::OtherPartition { from, to } => {
+                format!("{} and {} have different partition keys", name(from), name(to))
             }
             Self::Diverted { host } => {
                 format!("the packets go to {}, which holds the address too", name(host))

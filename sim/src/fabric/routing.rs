@@ -105,6 +105,42 @@ impl Fabric<'_> {
         Err(Obstacle::Loop { host: trail.host })
     }
 
+    /// Follows a packet between two RDMA devices. It passes neither host's firewall or NAT, but
+    /// it must leave by the device that sends it and arrive at the one that holds `to`.
+    pub(crate) fn route_rdma(
+        &self,
+        origin: HostId,
+        source: IpAddr,
+        to: IpAddr,
+    ) -> Result<Trail, Obstacle> {
+        let topology = self.topology;
+        let from =
+            topology.holder_on(origin, source).ok_or(Obstacle::NoRoute { host: origin, to })?;
+        let silent = |why| Obstacle::Unanswered { nic: from, next_hop: to, why };
+        let on_link = topology.interface(from).nets().any(|net| net.contains(&to));
+        let trail = match topology.holder_on(origin, to) {
+            Some(own) => Trail { hops: [Hop { from, to: own }].into(), host: origin, source },
+            None if on_link => {
+                let next = self.neighbour(from, to, None).map_err(silent)?;
+                Trail { hops: [Hop { from, to: next }].into(), host: next.host, source }
+            }
+            None => self.route_ignoring_partitions(origin, source, to, PacketKind::Reply)?,
+        };
+        self.check_partitions(origin, &trail)?;
+        let (first, last) = (trail.hops[0].from, trail.hops[trail.hops.len() - 1].to);
+        self.check_link(from).map_err(silent)?;
+        let owner = topology.holder_on(trail.host, to).unwrap_or(last);
+        if owner != last {
+            return Err(silent(self.check_link(owner).err().unwrap_or(Silence::Elsewhere(owner))));
+        }
+        let kind = topology.device_at(origin, source);
+        if first != from || topology.device_at(trail.host, to) != kind {
+            Err(Obstacle::NoDevice(if first == from { last } else { first }))
+        } else {
+            Ok(trail)
+        }
+    }
+
     /// Binding a source does not choose the interface. Only a link-local source does, as the scope.
     fn way_out(&self, host: HostId, source: IpAddr, to: IpAddr) -> Result<(Nic, IpAddr), Obstacle> {
         let way = if is_link_local(to) {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use wireup_protocol::Shared;
-use wireup_protocol::host::{Host, Interface};
+use wireup_protocol::host::{Host, Interface, RdmaKind};
 
 use crate::clock::Micros;
 use crate::scenario::spec::{Limits, NetworkSpec};
@@ -44,6 +44,8 @@ pub(crate) struct Machine {
     pub(crate) ranks: u32,
     pub(crate) forwards: bool,
     pub(crate) limits: Limits,
+    /// Hosts with the same number share a job key.
+    pub(crate) job_key: u32,
 }
 
 /// Where an interface's cable goes.
@@ -108,6 +110,11 @@ impl Topology {
     /// The interface of `host` that holds `ip`.
     pub(crate) fn holder_on(&self, host: HostId, ip: IpAddr) -> Option<Nic> {
         self.machine(host).host.holder_of(ip).map(|index| Nic { host, index: index as u32 })
+    }
+
+    /// The kind of RDMA device behind an address of `host`.
+    pub(crate) fn device_at(&self, host: HostId, ip: IpAddr) -> Option<RdmaKind> {
+        self.interface(self.holder_on(host, ip)?).rdma.as_ref().map(|rdma| rdma.kind)
     }
 
     pub(super) fn segment(&self, nic: Nic) -> Option<u32> {

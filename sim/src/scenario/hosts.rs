@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use wireup_protocol::Shared;
-use wireup_protocol::host::{Address, Host, Interface, IpNet, Route};
+use wireup_protocol::host::{Address, Host, Interface, IpNet, Rdma, Route};
 use wireup_protocol::text::suggest;
 
 use super::error::{Result, ScenarioError, Under, at_most, fail};
@@ -125,6 +125,8 @@ fn machine(spec: &HostSpec, nth: u32) -> Result<Machine> {
     let name = if spec.count.is_some() { format!("{}{nth}", spec.name) } else { spec.name.clone() };
     let mut host = Host::new(name, interfaces);
     host.big_endian = spec.big_endian;
+    host.version = spec.version.unwrap_or(host.version);
+    host.partition_key = spec.partition_key.unwrap_or(host.partition_key);
     if spec.implied_routes == Some(false) {
         host.routes.clear();
     }
@@ -139,6 +141,7 @@ fn machine(spec: &HostSpec, nth: u32) -> Result<Machine> {
         ranks,
         forwards: spec.forwards,
         limits: spec.limits,
+        job_key: spec.job_key.unwrap_or(0),
     })
 }
 
@@ -155,6 +158,15 @@ fn interface(spec: &InterfaceSpec, bridge: bool, nth: u32) -> Result<Interface> 
     interface.up = spec.up.unwrap_or(true);
     interface.carrier = spec.carrier.unwrap_or(true);
     interface.bond_member = spec.bond_member;
+    interface.rdma =
+        spec.rdma.map(|kind| Rdma::new(kind, spec.device.as_ref().unwrap_or(&spec.name)));
+    if spec.device.is_some() && spec.rdma.is_none() {
+        return fail(
+            "the interface has a device but no fabric",
+            "add rdma = \"infiniband\", \"roce\" or \"iwarp\"",
+        )
+        .under("device");
+    }
     let reports_none = bridge && !interface.carrier;
     interface.speed =
         spec.speed.unwrap_or(if reports_none { Interface::UNKNOWN_SPEED } else { interface.speed });

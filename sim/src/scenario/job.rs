@@ -1,6 +1,7 @@
 //! From the `[protocol]`, `[workload]` and `[expect]` tables to what the protocol crate takes.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
 
 use wireup_protocol::Rank;
 use wireup_protocol::builtin::{Profile, Settings};
@@ -28,6 +29,20 @@ pub(super) fn settings(spec: &ProtocolSpec) -> Result<Settings> {
     settings.deadline = spec.deadline.map_or(settings.deadline, |deadline| deadline.0);
     if settings.deadline.is_zero() {
         return fail("the deadline is zero", "give a time, such as \"30s\"").under("deadline");
+    }
+    if let Some(psm) = &spec.psm {
+        if profile.protocol != "psm" {
+            return fail(
+                "[protocol.psm] has no effect on this protocol",
+                "leave it out, or set name = \"psm\"",
+            )
+            .under("psm");
+        }
+        let options = &mut settings.psm;
+        options.timeout = psm.timeout.map(|timeout| timeout.0);
+        options.window = psm.window.map_or(options.window, Into::into);
+        options.address_vector = psm.address_vector.unwrap_or(options.address_vector);
+        options.reporting = psm.errors.unwrap_or(options.reporting);
     }
     for (key, value) in &spec.mca {
         let text = match value {
@@ -88,7 +103,9 @@ pub(super) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
         .as_ref()
         .map_or(vec![8], |sizes| sizes.iter().map(|size| size.0 as usize).collect());
     at_most(messages.len() as u64, Workload::MAX_ROUNDS as u64, "rounds").under("messages")?;
-    Ok(Workload::new(size, pattern, spec.order, messages))
+    let workload = Workload::new(size, pattern, spec.order, messages)
+        .in_batches_of(spec.batch.unwrap_or(NonZeroUsize::MAX));
+    Ok(if spec.disconnect { workload.disconnecting() } else { workload })
 }
 
 fn pairs(spec: &WorkloadSpec, size: u32) -> Result<Vec<(Rank, Rank)>> {

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::num::{NonZeroU32, NonZeroUsize};
 
 use serde::de::{self, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
+use wireup_protocol::host::RdmaKind;
 use wireup_protocol::job::{Order, Outcome};
+use wireup_protocol::psm::{AvKind, Reporting};
 
 use super::Engine;
 use super::units::{Size, Span};
@@ -50,6 +53,16 @@ pub(crate) struct ProtocolSpec {
     pub(crate) deadline: Option<Span>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) mca: BTreeMap<String, toml::Value>,
+    pub(crate) psm: Option<PsmSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PsmSpec {
+    pub(crate) timeout: Option<Span>,
+    pub(crate) window: Option<NonZeroU32>,
+    pub(crate) address_vector: Option<AvKind>,
+    pub(crate) errors: Option<Reporting>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +75,9 @@ pub(crate) struct WorkloadSpec {
     pub(crate) order: Order,
     pub(crate) messages: Option<Vec<Size>>,
     pub(crate) start_skew: Option<Span>,
+    pub(crate) batch: Option<NonZeroUsize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) disconnect: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +112,9 @@ pub(crate) struct HostSpec {
     pub(crate) forwards: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) big_endian: bool,
+    pub(crate) version: Option<u16>,
+    pub(crate) job_key: Option<u32>,
+    pub(crate) partition_key: Option<u16>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) limits: Limits,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -131,15 +150,8 @@ pub(crate) struct InterfaceSpec {
     pub(crate) bond_member: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) same_on_all_hosts: bool,
-    pub(crate) rdma: Option<RdmaName>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum RdmaName {
-    Infiniband,
-    Roce,
-    Iwarp,
+    pub(crate) rdma: Option<RdmaKind>,
+    pub(crate) device: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -73,6 +73,7 @@ pub(super) fn drop_detail(scenario: &Scenario, mut n: usize) -> Option<Spec> {
     const EDITS: &[fn(&mut HostSpec)] = &[
         |host| host.limits = Limits::default(),
         |host| host.big_endian = false,
+        |host| (host.version, host.job_key, host.partition_key) = (None, None, None),
         |host| {
             host.implied_routes = None;
             host.routes.retain(|route| route.via.is_some() || route.to.ends_with("/0"));

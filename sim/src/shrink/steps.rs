@@ -112,6 +112,9 @@ fn drop_setting(scenario: &Scenario, n: usize) -> Option<Spec> {
         |spec| spec.network.latency = None,
         |spec| spec.network.jitter = None,
         |spec| spec.protocol.backlog = None,
+        |spec| spec.protocol.psm = None,
+        |spec| spec.workload.batch = None,
+        |spec| spec.workload.disconnect = false,
         |spec| _ = spec.protocol.deadline.take_if(|deadline| deadline.0.as_secs() <= 30),
         |spec| _ = spec.time_limit.take_if(|limit| limit.0.as_secs() <= 600),
     ];

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 
 use wireup_protocol::{NetError, Rank, StreamId, Transport};
 
+use super::slab::Slab;
 use crate::clock::Micros;
 use crate::dice::Dice;
 use crate::fabric::{HostId, Way};
@@ -135,60 +136,7 @@ impl<B> Connection<B> {
     }
 }
 
-/// All live connections. A slot is reused under a new generation, so stale events miss.
-pub(super) struct Connections<B> {
-    slots: Vec<(u16, Option<Connection<B>>)>,
-    /// Oldest first, so that a generation takes long to come round.
-    free: VecDeque<u32>,
-}
-
-impl<B> Default for Connections<B> {
-    fn default() -> Self {
-        Self { slots: Vec::new(), free: VecDeque::new() }
-    }
-}
-
-impl<B> Connections<B> {
-    /// Returns the dialler's end.
-    pub(super) fn insert(&mut self, connection: Connection<B>) -> End {
-        let slot = self.free.pop_front().unwrap_or_else(|| {
-            self.slots.push((0, None));
-            self.slots.len() as u32 - 1
-        });
-        let (generation, place) = &mut self.slots[slot as usize];
-        *place = Some(connection);
-        End { slot, generation: *generation, side: Side::Dialler }
-    }
-
-    pub(super) fn remove(&mut self, end: End) {
-        let (generation, place) = &mut self.slots[end.slot as usize];
-        *place = None;
-        // A slot whose generations are used up is retired.
-        *generation += 1;
-        if *generation < u16::MAX {
-            self.free.push_back(end.slot);
-        }
-    }
-
-    pub(super) fn exists(&self, end: End) -> bool {
-        self.slots[end.slot as usize].0 == end.generation
-    }
-
-    pub(super) fn of(&self, end: End) -> &Connection<B> {
-        self.slots[end.slot as usize].1.as_ref().expect("callers check that the connection exists")
-    }
-
-    pub(super) fn of_mut(&mut self, end: End) -> &mut Connection<B> {
-        self.slots[end.slot as usize].1.as_mut().expect("callers check that the connection exists")
-    }
-
-    /// Each with its dialler's end.
-    pub(super) fn all(&self) -> impl Iterator<Item = (End, &Connection<B>)> {
-        (0..).zip(&self.slots).filter_map(|(slot, (generation, connection))| {
-            Some((End { slot, generation: *generation, side: Side::Dialler }, connection.as_ref()?))
-        })
-    }
-}
+pub(super) type Connections<B> = Slab<Connection<B>>;
 
 impl<B> Index<End> for Connections<B> {
     type Output = Endpoint<B>;

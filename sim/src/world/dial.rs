@@ -9,8 +9,9 @@ use wireup_protocol::{Input, NetError, Node, Rank, StreamId};
 
 use super::connection::{Connection, Endpoint, Origin, Stage, Told};
 use super::notes::Finding;
-use super::{Event, World};
+use super::{Event, World, listen};
 use crate::clock::{Micros, SECOND};
+use crate::dice::Dice;
 use crate::fabric::{HostId, Obstacle, PacketKind};
 use crate::scenario::spec::Milestone;
 use crate::sockets::{End, Kind, Sockets};
@@ -19,11 +20,11 @@ use crate::trace::Digest;
 /// The seconds at which Linux 6.5 and later sends a SYN; at the last it gives up.
 const SYN_TIMES: [Micros; 12] = [0, 1, 2, 3, 4, 5, 7, 11, 19, 35, 67, 131];
 /// They are a second apart.
-const ARP_REQUESTS: u8 = 3;
+pub(super) const ARP_REQUESTS: u8 = 3;
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 const EPHEMERAL_PORTS: u32 = 28232;
 /// Strangers come from outside the job's network, and meet none of its faults.
-const STRANGER_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 66));
+pub(super) const STRANGER_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 66));
 
 /// A bound socket holds its port for its source address; an unbound one only for one destination.
 type PortPool = (HostId, IpAddr, Option<SocketAddr>);
@@ -65,7 +66,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let end = self.open_connection(Some(rank), host, address, to, Origin::Rank { peer });
         self.connections.of_mut(end).bound = from.is_some();
         self.connections[end].stream = Some(stream);
-        self.processes[rank.index()].streams.insert(stream, end);
+        self.processes[rank.index()].streams.insert(stream.0, end);
 
         let Err((error, finding)) = source.and_then(|_| self.take_resources(rank, end)) else {
             self.connections[end].stage = Stage::Handshaking;
@@ -143,7 +144,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             return self.repeat_syn(end, Finding::Lost);
         }
         let port = self.connections.of(end).to.port();
-        let Some((index, listener)) = self.listeners.find(host, port) else {
+        let Some((index, listener)) = self.listeners.find(host, listen::Kind::Streams, port) else {
             self.note(end, self.misdelivery(end, None).unwrap_or(Finding::NoListener(host, port)));
             return self.schedule(time_back, Event::DialFails(end, NetError::Refused));
         };
@@ -163,6 +164,25 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
+    /// A new connection's dice, and its source port.
+    pub(super) fn dice_for_dial(
+        &mut self,
+        owner: Option<Rank>,
+        origin: Origin,
+        from: IpAddr,
+        to: IpAddr,
+    ) -> (Dice, u16) {
+        // Not the port: it changes with a restart and with the order in which ranks start.
+        let mut name = Digest::default();
+        let peer = if let Origin::Rank { peer } = origin { Some(peer) } else { None };
+        (owner, peer, from, to).hash(&mut name);
+        let nth = self.ports.dials.entry(name.finish()).or_default();
+        *nth += 1;
+        let mut dice = self.keys.flows.split(name.finish()).split((*nth).into());
+        let port = FIRST_EPHEMERAL_PORT + dice.up_to((EPHEMERAL_PORTS - 1).into()) as u16;
+        (dice, port)
+    }
+
     fn open_connection(
         &mut self,
         owner: Option<Rank>,
@@ -171,14 +191,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         to: SocketAddr,
         origin: Origin,
     ) -> End {
-        // Not the port: it changes with a restart and with the order in which ranks start.
-        let mut name = Digest::default();
-        let peer = if let Origin::Rank { peer } = origin { Some(peer) } else { None };
-        (owner, peer, from, to.ip()).hash(&mut name);
-        let nth = self.ports.dials.entry(name.finish()).or_default();
-        *nth += 1;
-        let mut dice = self.keys.flows.split(name.finish()).split((*nth).into());
-        let port = FIRST_EPHEMERAL_PORT + dice.up_to((EPHEMERAL_PORTS - 1).into()) as u16;
+        let (dice, port) = self.dice_for_dial(owner, origin, from, to.ip());
         self.connections.insert(Connection {
             from: SocketAddr::new(from, port),
             to,

@@ -6,9 +6,11 @@ use wireup_protocol::job::Report;
 use wireup_protocol::{NetError, Node, Rank};
 
 use super::connection::{Origin, Stage, Told};
+use super::listen::Kind;
 use super::notes::Finding;
 use super::{Event, World};
 use crate::clock::Micros;
+use crate::dice::Dice;
 use crate::scenario::faults::Effect;
 use crate::scenario::spec::{FaultName, Milestone, StrangerSends};
 use crate::scenario::units::Span;
@@ -76,7 +78,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             {
                 Some(rank)
             }
-            Effect::Stranger { rank, .. } if self.listeners.first_of(rank).is_none() => Some(rank),
+            Effect::Stranger { rank, .. }
+                if self.listeners.first_of(rank).is_none()
+                    && self.processes[rank.index()].datagram_sockets.is_empty() =>
+            {
+                Some(rank)
+            }
             _ => None,
         };
         if self.fault_states[index] == FaultState::Over {
@@ -100,11 +107,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 self.crash(rank, restart_after, silent)
             }
             Effect::Stranger { rank, count, .. } => {
-                if let Some((host, port)) =
-                    self.listeners.first_of(rank).map(|listener| (listener.host, listener.port))
-                {
-                    (0..count).for_each(|_| self.dial_as_stranger(index, host, port));
-                }
+                (0..count).for_each(|nth| self.send_stranger(index, rank, nth))
             }
             Effect::LateStart { .. } => {}
         }
@@ -141,6 +144,14 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                     .collect::<Vec<_>>()
                     .into_iter()
                     .for_each(|end| self.let_go(end, false));
+                let leaving = self.queue_pairs.all().filter(|(_, pair)| {
+                    pair.origin == Origin::Stranger { fault: index } && pair.ends[0].is_held()
+                });
+                leaving
+                    .map(|(end, _)| end)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|end| self.destroy(end, Some(Bytes::new())));
             }
         }
     }
@@ -161,30 +172,58 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         if std::mem::replace(&mut endpoint.told, Told::Open) != Told::Nothing {
             return;
         }
-        let mut dice = endpoint.flow.dice.split(2);
-        let claimed = Rank((rank.0 + 1) % self.scenario.size());
-        let hello = || N::foreign_hello(self.config, claimed, &self.boot(rank));
-        let bytes: Bytes = match sends {
-            StrangerSends::Nothing | StrangerSends::Close => return,
+        let dice = endpoint.flow.dice.split(2);
+        let bytes = self.strangers_words(rank, sends, dice);
+        if sends == StrangerSends::Partial {
+            self.notes.half_a_hello(rank);
+        }
+        if !bytes.is_empty() {
+            self.sockets.write(end, bytes);
+        }
+    }
+
+    /// It goes to the rank's first listener of either kind, and failing that to its datagram socket.
+    fn send_stranger(&mut self, fault: usize, rank: Rank, nth: u32) {
+        let Effect::Stranger { sends, .. } = self.faults[fault].effect else { return };
+        let words = || {
+            self.strangers_words(
+                rank,
+                sends,
+                self.keys.flows.split(rank.0.into()).split(nth.into()),
+            )
+        };
+        match self
+            .listeners
+            .first_of(rank)
+            .map(|listener| (listener.kind, listener.host, listener.port))
+        {
+            Some((Kind::Streams, host, port)) => self.dial_as_stranger(fault, host, port),
+            Some((Kind::QueuePairs, host, port)) => {
+                self.cm_connect_as_stranger(fault, host, port, words())
+            }
+            None => self.send_as_stranger(rank, words()),
+        }
+    }
+
+    fn strangers_words(&self, target: Rank, sends: StrangerSends, mut dice: Dice) -> Bytes {
+        let claimed = Rank((target.0 + 1) % self.scenario.size());
+        let hello = || N::foreign_hello(self.config, claimed, &self.boot(target));
+        match sends {
+            StrangerSends::Nothing | StrangerSends::Close => Bytes::new(),
             StrangerSends::Junk => (0..JUNK_LEN).map(|_| dice.roll() as u8).collect(),
             StrangerSends::OtherJob => hello(),
-            StrangerSends::Partial => {
-                let hello = hello();
-                self.notes.half_a_hello(rank);
-                hello.slice(..hello.len() / 2)
-            }
-        };
-        self.sockets.write(end, bytes);
+            StrangerSends::Partial => hello().slice(..hello().len() / 2),
+        }
     }
 
     /// With one rank, all of its connections; with more, those among them.
     fn reset(&mut self, ranks: &[Rank]) {
+        let is_listed = |owners: [Option<Rank>; 2]| {
+            owners.iter().flatten().filter(|owner| ranks.contains(owner)).count()
+                >= ranks.len().min(2)
+        };
         let doomed = self.connections.all().filter(|(_, connection)| {
-            let listed = connection
-                .ends
-                .iter()
-                .filter(|end| end.owner.is_some_and(|owner| ranks.contains(&owner)));
-            listed.count() >= ranks.len().min(2)
+            is_listed(connection.ends.each_ref().map(|end| end.owner))
                 && connection.ends.iter().any(|end| end.stage == Stage::Established)
         });
         for end in doomed.map(|(end, _)| end).collect::<Vec<_>>() {
@@ -193,6 +232,14 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             if self.connections.exists(end) {
                 self.fail_end(end.other(), NetError::Reset);
             }
+        }
+        let doomed = self.queue_pairs.all().filter(|(_, pair)| {
+            is_listed(pair.ends.each_ref().map(|end| end.owner))
+                && pair.ends.iter().any(|end| end.is_usable())
+        });
+        for end in doomed.map(|(end, _)| end).collect::<Vec<_>>() {
+            self.note_qp(end, Some(Finding::Reset));
+            self.tear_down(end);
         }
     }
 
@@ -204,6 +251,16 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let streams = process.die(self.clock.now(), silently);
         streams.all().for_each(|end| self.let_go(end, silently));
         self.kill_listeners(rank, silently);
+        self.unbind_all(rank);
+        let owned = self.queue_pairs.all().flat_map(|(end, _)| [end, end.other()]);
+        for end in owned
+            .filter(|&end| {
+                self.queue_pairs[end].owner == Some(rank) && self.queue_pairs[end].is_held()
+            })
+            .collect::<Vec<_>>()
+        {
+            self.destroy(end, (!silently).then(Bytes::new));
+        }
         self.verdict.report(rank, Report::Crashed { restarts: restart_after.is_some() });
         if let Some(after) = restart_after {
             self.schedule(after, Event::Start(rank));

@@ -13,7 +13,11 @@ use crate::sockets::{End, Kind, Segment, Side, Sockets};
 const FIRST_TIMEOUT: Micros = SECOND / 5;
 const LONGEST_TIMEOUT: Micros = 120 * SECOND;
 /// Linux's `tcp_retries2`, which makes about a quarter of an hour.
-const RETRANSMISSIONS: u8 = 15;
+pub(super) const RETRANSMISSIONS: u8 = 15;
+
+pub(super) fn retransmission_timeout(retransmissions: u8) -> Micros {
+    (FIRST_TIMEOUT << retransmissions).min(LONGEST_TIMEOUT)
+}
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     /// The socket layer's number for whoever owns an end.
@@ -216,7 +220,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             (flow.busy, flow.retransmissions) = (false, 0);
             return self.fail_end(end, NetError::TimedOut);
         }
-        let timeout = (FIRST_TIMEOUT << flow.retransmissions).min(LONGEST_TIMEOUT);
+        let timeout = retransmission_timeout(flow.retransmissions);
         flow.retransmissions += 1;
         self.note(end, why);
         self.schedule(timeout, Event::Retransmit(end));
@@ -226,7 +230,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     fn why_deaf(&mut self, end: End) -> Option<Finding> {
         let endpoint = &self.connections[end];
         let owner = endpoint.owner?;
-        if self.processes[owner.index()].crashed.is_some_and(|(_, silently)| silently) {
+        if self.is_powered_off(owner) {
             Some(Finding::PoweredOff(owner))
         } else if endpoint.stage == Stage::Handshaking && end.side == Side::Acceptor {
             self.why_not_queued(end)

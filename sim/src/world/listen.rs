@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use rustc_hash::FxHashMap;
-use wireup_protocol::{Input, ListenerId, NetError, Node, Port, Rank};
+use wireup_protocol::{Input, ListenerId, NetError, Node, Port, Rank, StreamId};
 
 use super::connection::{Stage, Told};
 use super::notes::Finding;
@@ -22,9 +22,17 @@ const HALF_OPEN_LIFETIME: Micros = 63 * SECOND;
 /// A listener that leaves the choice to the system gets a port from here on.
 const FIRST_CHOSEN_PORT: u16 = 40_000;
 
+/// Each kind has ports of its own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    Streams,
+    QueuePairs,
+}
+
 pub(super) struct Listener {
     pub(super) owner: Rank,
-    id: ListenerId,
+    pub(super) id: ListenerId,
+    pub(super) kind: Kind,
     pub(super) host: HostId,
     pub(super) port: u16,
     backlog: u32,
@@ -61,15 +69,15 @@ impl Listener {
 pub(super) struct Listeners {
     /// Every listener that the run has had.
     all: Vec<Listener>,
-    by_port: FxHashMap<(HostId, u16), usize>,
+    by_port: FxHashMap<(HostId, Kind, u16), usize>,
     by_owner: FxHashMap<Rank, Vec<usize>>,
     ports_chosen: FxHashMap<HostId, u16>,
     starved: bool,
 }
 
 impl Listeners {
-    pub(super) fn find(&self, host: HostId, port: u16) -> Option<(usize, &Listener)> {
-        self.by_port.get(&(host, port)).map(|&index| (index, &self.all[index]))
+    pub(super) fn find(&self, host: HostId, kind: Kind, port: u16) -> Option<(usize, &Listener)> {
+        self.by_port.get(&(host, kind, port)).map(|&index| (index, &self.all[index]))
     }
 
     pub(super) fn first_of(&self, rank: Rank) -> Option<&Listener> {
@@ -90,11 +98,11 @@ impl Listeners {
     fn close(&mut self, index: usize) {
         let listener = &mut self.all[index];
         listener.state = State::Closed;
-        self.by_port.remove(&(listener.host, listener.port));
+        self.by_port.remove(&(listener.host, listener.kind, listener.port));
         self.by_owner.entry(listener.owner).or_default().retain(|&open| open != index);
     }
 
-    fn free_port(&mut self, host: HostId, port: Port) -> Option<u16> {
+    fn free_port(&mut self, host: HostId, kind: Kind, port: Port) -> Option<u16> {
         let range = match port {
             Port::Exactly(port) => port..=port,
             Port::FirstFreeFrom(first) => first..=u16::MAX,
@@ -105,14 +113,21 @@ impl Listeners {
                 FIRST_CHOSEN_PORT + *chosen - 1..=u16::MAX
             }
         };
-        range.into_iter().find(|&port| !self.by_port.contains_key(&(host, port)))
+        range.into_iter().find(|&port| !self.by_port.contains_key(&(host, kind, port)))
     }
 }
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
-    pub(super) fn listen(&mut self, rank: Rank, id: ListenerId, port: Port, backlog: u32) {
+    pub(super) fn listen(
+        &mut self,
+        rank: Rank,
+        id: ListenerId,
+        kind: Kind,
+        port: Port,
+        backlog: u32,
+    ) {
         let host = self.processes[rank.index()].host;
-        let port = match self.listeners.free_port(host, port) {
+        let port = match self.listeners.free_port(host, kind, port) {
             None => Err(NetError::AddressInUse),
             Some(_) if !self.open_file(rank) => Err(NetError::TooManyOpenFiles),
             Some(port) => Ok(port),
@@ -123,11 +138,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             backlog.min(self.fabric.topology.machine(host).limits.somaxconn.unwrap_or(u32::MAX));
         let dice = self.keys.flows.split(rank.0.into()).split(id.0.into());
         let listeners = &mut self.listeners;
-        listeners.by_port.insert((host, port), listeners.all.len());
+        listeners.by_port.insert((host, kind, port), listeners.all.len());
         listeners.by_owner.entry(rank).or_default().push(listeners.all.len());
         listeners.all.push(Listener {
             owner: rank,
             id,
+            kind,
             host,
             port,
             backlog,
@@ -201,7 +217,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         } else {
             self.wake(rank, 1, Wake::Accept(index));
         }
-        let stream = self.processes[rank.index()].streams.insert_accepted(end);
+        let stream = StreamId(self.processes[rank.index()].streams.insert_accepted(end));
         let endpoint = &mut self.connections[end];
         (endpoint.stream, endpoint.in_accept_queue, endpoint.told) =
             (Some(stream), false, Told::Open);

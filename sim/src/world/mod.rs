@@ -2,29 +2,36 @@
 //!
 //! [`World`] is one struct whose methods are spread over this module's files by topic.
 
+mod audit;
 mod connection;
+mod datagram;
 mod dial;
 mod faults;
 mod flow;
+mod handles;
 mod listen;
 mod notes;
 mod process;
+mod rdma;
+mod slab;
 mod stream;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
-use wireup_protocol::job::{Ending, Report, RunResult, Turn, Verdict};
-use wireup_protocol::{Input, JobKey, NetError, Node, Output, Rank};
+use wireup_protocol::job::{Report, RunResult, Turn, Verdict};
+use wireup_protocol::{Input, JobKey, NetError, Node, Output, Rank, SocketId};
 
 use self::connection::Connections;
+use self::datagram::{Datagram, Datagrams};
 use self::dial::Ports;
 use self::faults::FaultState;
 use self::listen::Listeners;
 use self::notes::Notes;
 use self::process::Process;
+use self::rdma::{Channel, QueuePairs};
 use crate::clock::{Clock, Micros};
 use crate::dice::{self, Keys, Purpose};
 use crate::fabric::{Fabric, HostId};
@@ -49,6 +56,10 @@ enum Event<T> {
     /// The first segment of this end's flow reaches the other end.
     Arrive(End),
     Retransmit(End),
+    /// The same for a queue pair, with the number of the try.
+    PacketArrives(End, u32),
+    RetryPacket(End, u32),
+    DatagramArrives(HostId, Box<Datagram>),
     FaultStarts(usize),
     FaultEnds(usize),
 }
@@ -57,6 +68,8 @@ enum Event<T> {
 enum Wake<T> {
     Poll(End),
     Accept(usize),
+    QueuePair(End, Channel),
+    Datagram(SocketId, Box<Datagram>),
     Timer(T, u64),
     Fenced,
     Turn(Turn),
@@ -67,10 +80,15 @@ impl<T> Event<T> {
     /// retransmissions are not.
     fn is_under_way(&self) -> bool {
         match self {
-            Self::SynArrives(..) | Self::Arrive(_) => true,
+            Self::SynArrives(..)
+            | Self::Arrive(_)
+            | Self::PacketArrives(..)
+            | Self::DatagramArrives(..) => true,
             // That one is the time-out of ARP. The others are a packet on its way back.
             Self::DialFails(_, error) => *error != NetError::HostUnreachable,
-            Self::Wake { wake, .. } => matches!(wake, Wake::Poll(_) | Wake::Accept(_)),
+            Self::Wake { wake, .. } => {
+                !matches!(wake, Wake::Timer(..) | Wake::Fenced | Wake::Turn(_))
+            }
             _ => false,
         }
     }
@@ -96,11 +114,13 @@ pub(crate) struct World<'a, 't, N: Node, S: Sockets> {
     anchored: Vec<(usize, u32)>,
     pulse: &'a Pulse,
     keys: Keys,
-    secrets: Option<(JobKey, ChaCha8Rng)>,
+    secrets: Option<(BTreeMap<u32, JobKey>, ChaCha8Rng)>,
     clock: Clock<Event<N::Timer>>,
     fabric: Fabric<'a>,
     sockets: S,
     connections: Connections<S::Body>,
+    queue_pairs: QueuePairs,
+    datagrams: Datagrams,
     listeners: Listeners,
     ports: Ports,
     processes: Vec<Process<N>>,
@@ -142,6 +162,8 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             // Strangers share the last kernel.
             sockets: S::new(size + 1),
             connections: Connections::default(),
+            queue_pairs: QueuePairs::default(),
+            datagrams: Datagrams::default(),
             listeners: Listeners::default(),
             ports: Ports::default(),
             processes: (0..size as u32).map(|rank| Process::new(scenario, Rank(rank))).collect(),
@@ -182,9 +204,6 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             None if self.clock.waiting().any(|event| self.is_live(event)) => limit,
             None => self.last_activity,
         };
-        if done_at.is_none() && !self.is_cut_short() {
-            (0..self.scenario.size()).for_each(|rank| self.diagnose(Rank(rank)));
-        }
         self.conclude(elapsed)
     }
 
@@ -215,7 +234,13 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             | Event::DialFails(end, _)
             | Event::Arrive(end)
             | Event::Retransmit(end) => self.connections.exists(*end),
-            Event::Start(_) | Event::FaultStarts(_) | Event::FaultEnds(_) => true,
+            Event::PacketArrives(end, attempt) | Event::RetryPacket(end, attempt) => {
+                self.is_current_attempt(*end, *attempt)
+            }
+            Event::DatagramArrives(..)
+            | Event::Start(_)
+            | Event::FaultStarts(_)
+            | Event::FaultEnds(_) => true,
         }
     }
 
@@ -235,6 +260,8 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
                 Wake::Poll(end) => self.poll(rank, end),
                 Wake::Accept(listener) => self.accept(rank, listener),
                 Wake::Timer(timer, _) => self.fire(rank, timer),
+                Wake::QueuePair(end, channel) => self.poll_qp(rank, end, channel),
+                Wake::Datagram(socket, datagram) => self.read_datagram(rank, socket, *datagram),
                 Wake::Fenced => self.feed(rank, Input::Fenced),
                 Wake::Turn(turn) => self.take_turn(rank, turn),
             },
@@ -243,50 +270,32 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             Event::DialFails(end, error) => self.fail_end(end, error),
             Event::Arrive(end) => self.arrive(end),
             Event::Retransmit(end) => self.retransmit(end),
+            Event::PacketArrives(end, _) => self.packet_arrives(end),
+            Event::RetryPacket(end, _) => self.retry_packet(end),
+            Event::DatagramArrives(host, datagram) => self.datagram_arrives(host, datagram),
             Event::FaultStarts(index) => self.start_fault(index),
             Event::FaultEnds(index) => self.end_fault(index),
         }
     }
 
-    /// The job key and the source of nonces. Most protocols never ask, so they are made late.
-    fn secrets(&mut self) -> &mut (JobKey, ChaCha8Rng) {
-        self.secrets.get_or_insert_with(|| {
-            let (mut rng, mut secret) = (dice::stream(self.seed, Purpose::Secrets), [0; 32]);
+    /// The keys by host's `job_key`, and the source of nonces. Most protocols never ask, so they are made late.
+    fn secrets(&mut self) -> &mut (BTreeMap<u32, JobKey>, ChaCha8Rng) {
+        self.secrets
+            .get_or_insert_with(|| (BTreeMap::new(), dice::stream(self.seed, Purpose::Nonces)))
+    }
+
+    fn job_key(&mut self, rank: Rank) -> &JobKey {
+        let (seed, which) =
+            (self.seed, self.fabric.topology.machine(self.processes[rank.index()].host).job_key);
+        self.secrets().0.entry(which).or_insert_with(|| {
+            let (mut rng, mut secret) = (dice::stream(seed, Purpose::JobKeys), [0; 32]);
+            rng.set_word_pos(u128::from(which) * 8);
             rng.fill_bytes(&mut secret);
-            (JobKey::new(&secret), rng)
+            JobKey::new(&secret)
         })
     }
 
     fn violation(&mut self, rank: Rank, name: &'static str, detail: String) {
         self.verdict.report(rank, Report::Violation { name: name.into(), detail });
-    }
-
-    fn conclude(mut self, elapsed: Micros) -> io::Result<RunResult> {
-        if self.budget == 0 {
-            let detail =
-                format!("the job was still busy after {} events", self.scenario.event_budget);
-            self.violation(self.busiest_rank(), "livelock", detail);
-        }
-        let mut ending = Ending::default();
-        ending.links_per_rail = self.scenario.settings.mca.links();
-        self.audit_streams(&mut ending.links);
-        for (rank, process) in
-            (0..).map(Rank).zip(&self.processes).filter(|(_, process)| process.node.is_some())
-        {
-            ending.awaited.extend(process.worker.awaited().map(|(peer, what)| (rank, peer, what)));
-        }
-        let Self { verdict, notes, processes, scenario, trace, .. } = self;
-        let mut result = verdict.conclude(ending, |rank, peer| {
-            notes.explain(rank, peer, &processes, &scenario.topology)
-        });
-        result.elapsed_ns = elapsed * 1000;
-        result.trace_hash = trace.finish()?;
-        Ok(result)
-    }
-
-    fn busiest_rank(&self) -> Rank {
-        let busiest =
-            (0..).map(Rank).zip(&self.processes).max_by_key(|(_, process)| process.inputs_handled);
-        busiest.map_or(Rank(0), |(rank, _)| rank)
     }
 }

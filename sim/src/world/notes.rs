@@ -34,6 +34,10 @@ pub(super) enum Finding {
     NoDescriptor(Rank),
     NoPort(HostId),
     Invalid(&'static str),
+    /// Datagrams are stopped.
+    Dropped(Obstacle),
+    NoReceive,
+    NoQueuePair,
     Lost,
     Reset,
 }
@@ -50,37 +54,39 @@ pub(super) struct Notes {
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     pub(super) fn note(&mut self, end: End, finding: Finding) {
-        let Some((pair, dial)) = self.subject(end) else { return };
-        let findings = self.notes.findings.entry(pair).or_default();
+        self.set_note(end, Some(finding));
+    }
+
+    pub(super) fn clear_note(&mut self, end: End) {
+        self.set_note(end, None);
+    }
+
+    fn set_note(&mut self, end: End, finding: Option<Finding>) {
+        let connection = self.connections.of(end);
+        if let (Origin::Rank { peer }, Some(rank)) = (connection.origin, connection.ends[0].owner) {
+            self.notes.set(peer, (rank, connection.from.ip(), connection.to.ip()), finding);
+        }
+    }
+}
+
+impl Notes {
+    /// With no finding, packets get through again, so what stopped them earlier explains nothing.
+    pub(super) fn set(&mut self, peer: Rank, dial: Dial, finding: Option<Finding>) {
+        let pair = (dial.0.min(peer), dial.0.max(peer));
+        let Some(finding) = finding else {
+            return self
+                .findings
+                .get_mut(&pair)
+                .into_iter()
+                .for_each(|findings| findings.retain(|(known, _)| *known != dial));
+        };
+        let findings = self.findings.entry(pair).or_default();
         match findings.iter_mut().find(|(known, _)| *known == dial) {
             Some((_, old)) => *old = finding,
             None => findings.push((dial, finding)),
         }
     }
 
-    /// Packets get through again, so what stopped them earlier explains nothing.
-    pub(super) fn clear_note(&mut self, end: End) {
-        if !self.notes.findings.is_empty()
-            && let Some((pair, dial)) = self.subject(end)
-        {
-            self.notes
-                .findings
-                .entry(pair)
-                .and_modify(|findings| findings.retain(|(known, _)| *known != dial));
-        }
-    }
-
-    fn subject(&self, end: End) -> Option<((Rank, Rank), Dial)> {
-        let connection = self.connections.of(end);
-        let (Origin::Rank { peer }, Some(rank)) = (connection.origin, connection.ends[0].owner)
-        else {
-            return None;
-        };
-        Some(((rank.min(peer), rank.max(peer)), (rank, connection.from.ip(), connection.to.ip())))
-    }
-}
-
-impl Notes {
     pub(super) fn half_a_hello(&mut self, rank: Rank) {
         self.sent_half_a_hello.insert(rank);
     }
@@ -178,6 +184,13 @@ fn describe((rank, from, to): Dial, finding: Finding, topology: &Topology) -> St
         }
         Finding::NoPort(at) => format!("{dial} found {} out of ports (ephemeral_ports)", host(at)),
         Finding::Invalid(why) => format!("{dial} is invalid: {why}"),
+        Finding::Dropped(obstacle) => {
+            format!("rank {rank}'s datagrams to {to} get nowhere: {}", obstacle.describe(topology))
+        }
+        Finding::NoReceive => format!("a send between {from} and {to} found no receive posted"),
+        Finding::NoQueuePair => {
+            format!("sends between {from} and {to} go to a queue pair that has failed or is gone")
+        }
         Finding::Lost => format!("the packets of {dial} are being lost"),
         Finding::Reset => format!("a fault reset the connection between {from} and {to}"),
     }

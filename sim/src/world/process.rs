@@ -1,18 +1,21 @@
 //! A rank's process: feeding its node, and carrying out what the node asks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use rand::Rng;
 use wireup_protocol::job::{Report, Turn, Worker};
-use wireup_protocol::{Boot, Input, Node, Out, Output, Rank, Reason, StreamId};
+use wireup_protocol::{Boot, Input, Link, Node, Out, Output, Rank, Reason, SocketId, Transport};
 
+use super::datagram::DatagramSocket;
+use super::handles::Handles;
+use super::listen::Kind;
 use super::{Event, Wake, World};
 use crate::clock::{Micros, micros};
 use crate::fabric::HostId;
 use crate::scenario::Scenario;
 use crate::scenario::spec::Milestone;
-use crate::sockets::{End, Sockets};
+use crate::sockets::Sockets;
 
 /// Standard input, output and error.
 const INHERITED_FILES: u32 = 3;
@@ -33,56 +36,14 @@ pub(super) struct Process<N: Node> {
     /// Faults that wait for it to do so, or to listen.
     pub(super) waiting_faults: Vec<usize>,
     pub(super) timers: BTreeMap<N::Timer, u64>,
-    pub(super) streams: Streams,
+    pub(super) streams: Handles,
+    pub(super) queue_pairs: Handles,
+    pub(super) datagram_sockets: BTreeMap<SocketId, DatagramSocket>,
     pub(super) open_files: u32,
     pub(super) inputs_handled: u64,
     in_fence: bool,
     card: Bytes,
-    out: Out<N::Timer>,
-}
-
-/// A process's streams by handle.
-#[derive(Default)]
-pub(super) struct Streams {
-    ends: Vec<Option<End>>,
-    /// The handles for accepted streams that have been used and are free again.
-    free: BTreeSet<StreamId>,
-    accepted: u32,
-}
-
-impl Streams {
-    pub(super) fn get(&self, stream: StreamId) -> Option<End> {
-        self.ends.get(stream.0 as usize).copied().flatten()
-    }
-
-    pub(super) fn insert(&mut self, stream: StreamId, end: End) {
-        let index = stream.0 as usize;
-        if self.ends.len() <= index {
-            self.ends.resize(index + 1, None);
-        }
-        self.ends[index] = Some(end);
-    }
-
-    pub(super) fn insert_accepted(&mut self, end: End) -> StreamId {
-        let stream = self.free.pop_first().unwrap_or_else(|| {
-            self.accepted += 1;
-            StreamId(self.accepted * 2 - 1)
-        });
-        self.insert(stream, end);
-        stream
-    }
-
-    pub(super) fn remove(&mut self, stream: StreamId) -> Option<End> {
-        let end = self.ends.get_mut(stream.0 as usize)?.take()?;
-        if stream.0 % 2 == 1 {
-            self.free.insert(stream);
-        }
-        Some(end)
-    }
-
-    pub(super) fn all(&self) -> impl Iterator<Item = End> + '_ {
-        self.ends.iter().flatten().copied()
-    }
+    pub(super) out: Out<N::Timer>,
 }
 
 impl<N: Node> Process<N> {
@@ -98,7 +59,9 @@ impl<N: Node> Process<N> {
             entered: false,
             waiting_faults: Vec::new(),
             timers: BTreeMap::new(),
-            streams: Streams::default(),
+            streams: Handles::default(),
+            queue_pairs: Handles::default(),
+            datagram_sockets: BTreeMap::new(),
             open_files: INHERITED_FILES,
             inputs_handled: 0,
             in_fence: false,
@@ -108,9 +71,10 @@ impl<N: Node> Process<N> {
     }
 
     /// Forgets everything that dies with the process, and returns the streams that it held.
-    pub(super) fn die(&mut self, now: Micros, silently: bool) -> Streams {
+    pub(super) fn die(&mut self, now: Micros, silently: bool) -> Handles {
         (self.node, self.crashed, self.in_fence) = (None, Some((now, silently)), false);
         (self.out, self.open_files) = (Out::default(), INHERITED_FILES);
+        self.queue_pairs = Handles::default();
         self.timers.clear();
         self.deferred.clear();
         std::mem::take(&mut self.streams)
@@ -123,7 +87,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let machine = self.fabric.topology.machine(process.host);
         let mut boot = Boot::new(rank, self.scenario.size(), machine.host.clone());
         boot.incarnation = process.incarnation;
-        boot.job = self.keys.job;
+        boot.job = self.keys.job.wrapping_add(machine.job_key);
         boot.seed = self.keys.ranks.split(rank.0.into()).split(process.incarnation.into()).roll();
         boot.open_files = machine.limits.open_files;
         boot.fixed_addresses = self.scenario.fixed_addresses.clone();
@@ -162,17 +126,39 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         self.drain(rank);
     }
 
-    /// Only warnings count, so that what a node does about it cannot change the outcome.
-    pub(super) fn diagnose(&mut self, rank: Rank) {
-        let process = &mut self.processes[rank.index()];
-        let Some(node) = &mut process.node else { return };
-        if let Err(panic) = self.pulse.watch(|| node.handle(Input::Diagnose, &mut process.out)) {
-            return self.panicked(rank, panic);
+    pub(super) fn is_powered_off(&self, rank: Rank) -> bool {
+        self.processes[rank.index()].crashed.is_some_and(|(_, silently)| silently)
+    }
+
+    /// `actual` is who is really at the other end, or none for a stranger.
+    pub(super) fn check_peer(&mut self, rank: Rank, claimed: Rank, actual: Option<Rank>) {
+        if actual != Some(claimed) {
+            let actual = actual.map_or("a stranger".to_owned(), |actual| format!("rank {actual}"));
+            self.violation(rank, "wrong-peer", format!("it took {actual} for rank {claimed}"));
         }
-        for output in process.out.outputs().drain(..) {
-            if let Output::Warn { peer, detail } = output {
-                self.verdict.report(rank, Report::Diagnosis { peer, detail });
+    }
+
+    fn set_link(&mut self, rank: Rank, link: Link, state: Option<(Rank, Transport)>) {
+        let other_owner = match link {
+            Link::Stream(stream) => {
+                self.connected_end(rank, stream, "reported a link on").map(|end| {
+                    self.connections[end].link = state;
+                    self.connections[end.other()].owner
+                })
             }
+            Link::QueuePair(qp) => {
+                self.qp_end(rank, qp, "reported a link on", |_| true).map(|end| {
+                    self.queue_pairs[end].link = state;
+                    self.queue_pairs[end.other()].owner
+                })
+            }
+            Link::Datagram { socket, to } => {
+                return self.set_datagram_link(rank, socket, to, state);
+            }
+            _ => None,
+        };
+        if let (Some((peer, _)), Some(actual)) = (state, other_owner) {
+            self.check_peer(rank, peer, actual);
         }
     }
 
@@ -212,7 +198,11 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         process.inputs_handled += 1;
         let notable = matches!(
             input,
-            Input::DialFailed { .. } | Input::Broken { .. } | Input::AcceptFailed { .. }
+            Input::DialFailed { .. }
+                | Input::Broken { .. }
+                | Input::AcceptFailed { .. }
+                | Input::CmFailed { .. }
+                | Input::CmDisconnected { .. }
         );
         self.trace.record(self.clock.now(), Some(rank), "input", &input, notable);
         match self.pulse.watch(|| node.handle(input, &mut process.out)) {
@@ -221,7 +211,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
-    fn panicked(&mut self, rank: Rank, detail: String) {
+    pub(super) fn panicked(&mut self, rank: Rank, detail: String) {
         self.processes[rank.index()].node = None;
         self.violation(rank, "panic", detail.clone());
         self.verdict.report(rank, Report::Failed { peer: None, reason: Reason::Crashed, detail });
@@ -240,7 +230,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     fn perform(&mut self, rank: Rank, output: Output<N::Timer>) {
         match output {
             Output::Listen { listener, port, backlog } => {
-                self.listen(rank, listener, port, backlog)
+                self.listen(rank, listener, Kind::Streams, port, backlog)
             }
             Output::CloseListener { listener } => self.close_listener(rank, listener),
             Output::Dial { stream, peer, to, from } => self.dial(rank, stream, peer, to, from),
@@ -248,6 +238,19 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             Output::WatchWritable { stream } => self.watch_writable(rank, stream),
             Output::Shutdown { stream } => self.shutdown(rank, stream),
             Output::Close { stream } => self.close(rank, stream),
+            Output::Bind { socket, ip, rdma } => self.bind(rank, socket, ip, rdma),
+            Output::SendTo { socket, to, bytes } => self.send_to(rank, socket, to, bytes),
+            Output::CmListen { listener, port } => {
+                self.listen(rank, listener, Kind::QueuePairs, port, u32::MAX)
+            }
+            Output::CmConnect { qp, peer, to, from, private, params } => {
+                self.cm_connect(rank, qp, peer, (from, to), private, params)
+            }
+            Output::CmAccept { qp, private, params } => self.cm_accept(rank, qp, private, params),
+            Output::CmReject { qp, private } => self.close_qp(rank, qp, private),
+            Output::PostReceives { qp, count, size } => self.post_receives(rank, qp, count, size),
+            Output::PostSend { qp, bytes } => self.post_send(rank, qp, bytes),
+            Output::CloseQp { qp } => self.close_qp(rank, qp, Bytes::new()),
             Output::Put { card } => self.processes[rank.index()].card = card,
             Output::Fence => self.fence(rank),
             Output::Get { rank } => {
@@ -264,11 +267,11 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 self.answers.push_back(Input::Nonce { token, nonce });
             }
             Output::Sign { token, data } => {
-                let mac = self.secrets().0.sign(&data);
+                let mac = self.job_key(rank).sign(&data);
                 self.answers.push_back(Input::Signed { token, mac });
             }
             Output::Verify { token, data, mac } => {
-                let valid = self.secrets().0.verify(&data, &mac);
+                let valid = self.job_key(rank).verify(&data, &mac);
                 self.answers.push_back(Input::Verified { token, valid });
             }
             Output::SetTimer { timer, after } => {
@@ -335,6 +338,7 @@ fn is_notable<T>(output: &Output<T>) -> bool {
     matches!(
         output,
         Output::Dial { .. }
+            | Output::CmConnect { .. }
             | Output::LinkUp { .. }
             | Output::LinkDown { .. }
             | Output::PeerRestarted { .. }

@@ -1,8 +1,10 @@
 //! A stream as its process sees it: reads that come late and in pieces, writes, and closes.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
 use wireup_protocol::job::LinkEnd;
-use wireup_protocol::{Input, Link, NetError, Node, Rank, StreamId, Transport};
+use wireup_protocol::{Input, NetError, Node, Rank, StreamId};
 
 use super::connection::{Endpoint, Stage, Told};
 use super::{Wake, World};
@@ -96,7 +98,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     }
 
     pub(super) fn close(&mut self, rank: Rank, stream: StreamId) {
-        let Some(end) = self.processes[rank.index()].streams.remove(stream) else {
+        let Some(end) = self.processes[rank.index()].streams.remove(stream.0) else {
             return self.violation(
                 rank,
                 "bad-handle",
@@ -127,20 +129,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
-    pub(super) fn set_link(&mut self, rank: Rank, link: Link, state: Option<(Rank, Transport)>) {
-        let Link::Stream(stream) = link else { return };
-        let Some(end) = self.connected_end(rank, stream, "reported a link on") else { return };
-        self.connections[end].link = state;
-        let actual = self.connections[end.other()].owner;
-        if let Some((peer, _)) = state.filter(|&(peer, _)| actual != Some(peer)) {
-            let actual = actual.map_or("a stranger".to_owned(), |actual| format!("rank {actual}"));
-            self.violation(rank, "wrong-peer", format!("it took {actual} for rank {peer}"));
-        }
-    }
-
-    /// Lists the ends of links, and reports the streams that are dead and were never closed.
-    pub(super) fn audit_streams(&mut self, links: &mut Vec<LinkEnd>) {
-        let mut leaks = Vec::new();
+    /// Lists the ends of links, and the streams that are dead and were never closed.
+    pub(super) fn audit_streams(
+        &mut self,
+        links: &mut Vec<LinkEnd>,
+        leaks: &mut Vec<(Rank, IpAddr)>,
+    ) {
         let with_links =
             self.connections.all().filter(|(_, connection)| connection.ends[0].link.is_some());
         let mut cut: Vec<End> = with_links.map(|(end, _)| end).collect();
@@ -169,20 +163,15 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 }
             }
         }
-        // A job that was cut short, or a rank that is stuck, may not have got round to closing.
-        if self.verdict.is_done() && !self.is_cut_short() {
-            for (rank, other) in leaks {
-                self.violation(
-                    rank,
-                    "handle-leak",
-                    format!("it never closed its dead connection with {other}"),
-                );
-            }
-        }
     }
 
-    fn connected_end(&mut self, rank: Rank, stream: StreamId, verb: &str) -> Option<End> {
-        let end = self.processes[rank.index()].streams.get(stream);
+    pub(super) fn connected_end(
+        &mut self,
+        rank: Rank,
+        stream: StreamId,
+        verb: &str,
+    ) -> Option<End> {
+        let end = self.processes[rank.index()].streams.get(stream.0);
         let end = end.filter(|&end| {
             self.connections[end].was_established && self.connections[end].told != Told::Nothing
         });
