@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use wireup_sim::sweep::Shard;
@@ -43,6 +44,14 @@ pub(crate) enum Command {
     /// Write the smallest scenario that fails in the same way as one seed
     #[command(after_help = "Example:\n  wireup shrink job.toml --seed 17 --out bug.toml")]
     Shrink(ShrinkArgs),
+    /// Run over real sockets: one rank for each launched process, or all of them with --local
+    #[command(
+        after_help = "Examples:\n  srun -n 64 wireup real job.toml\n  wireup real job.toml --local --record run1"
+    )]
+    Real(RealArgs),
+    /// Re-run a recording of a real run, offline
+    #[command(after_help = "Example:\n  wireup replay run1")]
+    Replay(ReplayArgs),
 }
 
 #[derive(Args)]
@@ -107,6 +116,45 @@ pub(crate) struct ShrinkArgs {
     pub(crate) out: PathBuf,
     #[command(flatten)]
     pub(crate) common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct RealArgs {
+    /// The scenario. Under a launcher it needs no hosts
+    pub(crate) file: PathBuf,
+    /// Start the scenario's ranks on this machine, and use loopback only
+    #[arg(long, conflicts_with = "rendezvous")]
+    pub(crate) local: bool,
+    /// Log each rank's inputs in this folder, for `wireup replay`
+    #[arg(long, value_name = "DIR")]
+    pub(crate) record: Option<PathBuf>,
+    /// Where the ranks meet: a shared folder, or an address of rank 0 [default: PMI, else the current folder]
+    #[arg(long, value_name = "DIR|HOST:PORT")]
+    pub(crate) rendezvous: Option<String>,
+    /// The key for a rendezvous address, in a file that only you can read [default: $WIREUP_JOB_KEY]
+    #[arg(long, value_name = "FILE", requires = "rendezvous")]
+    pub(crate) key_file: Option<PathBuf>,
+    /// Call it a hang after this long, instead of the file's time limit
+    #[arg(long, value_name = "TIME", value_parser = wireup_sim::parse_duration)]
+    pub(crate) time_limit: Option<Duration>,
+    /// Use this profile instead of the file's
+    #[arg(long, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+    /// Print one JSON object instead of a summary
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ReplayArgs {
+    /// The folder that `real --record` wrote
+    pub(crate) dir: PathBuf,
+    /// Give the recorded inputs to this profile instead, to see where it would have acted otherwise
+    #[arg(long, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+    /// Print one JSON object instead of a summary
+    #[arg(long)]
+    pub(crate) json: bool,
 }
 
 fn seeds(text: &str) -> Result<Range<u64>, String> {

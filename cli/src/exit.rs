@@ -3,20 +3,44 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use wireup_sim::ScenarioError;
 
 use crate::output::eprint;
 
-pub(crate) enum Failure {
-    BadInput(String),
-    /// The machine lacks something, such as disk space.
-    Environment(String),
-    /// Ctrl-C or a termination signal.
-    Interrupted(String),
+const INTERRUPTED: u8 = 130;
+
+pub(crate) struct Failure {
+    status: u8,
+    /// None where another process of the same job says it.
+    message: Option<String>,
 }
 
 impl Failure {
+    pub(crate) fn bad_input(message: impl Into<String>) -> Self {
+        Self { status: 2, message: Some(message.into()) }
+    }
+
+    /// The machine lacks something, such as disk space.
+    pub(crate) fn environment(message: impl Into<String>) -> Self {
+        Self { status: 3, message: Some(message.into()) }
+    }
+
+    /// Ctrl-C or a termination signal.
+    pub(crate) fn interrupted(message: impl Into<String>) -> Self {
+        Self { status: INTERRUPTED, message: Some(message.into()) }
+    }
+
+    pub(crate) fn silent() -> Self {
+        Self { status: 1, message: None }
+    }
+
+    pub(crate) fn silenced(self) -> Self {
+        Self { message: None, ..self }
+    }
+
     /// A wrong path is the user's to mend; a full disk is not.
     pub(crate) fn writing(path: &Path, error: &io::Error) -> Self {
         let message = format!("cannot write {}: {error}", path.display());
@@ -24,24 +48,49 @@ impl Failure {
             ErrorKind::AlreadyExists
             | ErrorKind::NotFound
             | ErrorKind::NotADirectory
-            | ErrorKind::IsADirectory => Self::BadInput(message),
-            _ => Self::Environment(message),
+            | ErrorKind::IsADirectory => Self::bad_input(message),
+            _ => Self::environment(message),
         }
     }
 
     pub(crate) fn report(self) -> ExitCode {
-        let (status, message) = match self {
-            Self::BadInput(message) => (2, message),
-            Self::Environment(message) => (3, message),
-            Self::Interrupted(message) => (130, message),
-        };
-        eprint(&format!("{}: {message}\n", if status == 130 { "interrupted" } else { "error" }));
-        ExitCode::from(status)
+        if let Some(message) = self.message {
+            eprint(&format!(
+                "{}: {message}\n",
+                if self.status == INTERRUPTED { "interrupted" } else { "error" }
+            ));
+        }
+        ExitCode::from(self.status)
     }
 }
 
 impl From<ScenarioError> for Failure {
     fn from(error: ScenarioError) -> Self {
-        Self::BadInput(error.to_string())
+        Self::bad_input(error.to_string())
     }
+}
+
+impl From<wireup_real::Error> for Failure {
+    fn from(error: wireup_real::Error) -> Self {
+        match error {
+            wireup_real::Error::BadInput(message) => Self::bad_input(message),
+            wireup_real::Error::NoCoordinator(why) => {
+                Self { status: 1, message: Some(format!("rank 0: {why}")) }
+            }
+            error => Self::environment(error.to_string()),
+        }
+    }
+}
+
+/// The first Ctrl-C or termination signal sets the flag, and a second ends the process.
+pub(crate) fn on_interrupt() -> Arc<AtomicBool> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&interrupted);
+    // Without a handler the signal merely ends the process.
+    let _ = ctrlc::set_handler(move || {
+        if flag.swap(true, Ordering::Relaxed) {
+            std::process::exit(INTERRUPTED.into());
+        }
+    });
+    interrupted
 }

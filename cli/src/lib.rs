@@ -4,6 +4,7 @@ mod args;
 mod exit;
 mod hunt;
 mod output;
+mod real;
 mod run;
 mod summary;
 
@@ -23,6 +24,8 @@ pub fn main() -> ExitCode {
         Command::Sweep(args) => hunt::sweep(&args),
         Command::Merge(args) => hunt::merge(&args),
         Command::Shrink(args) => hunt::shrink(&args),
+        Command::Real(args) => real::real(&args),
+        Command::Replay(args) => real::replay(&args),
     };
     match result {
         Ok(passed) => ExitCode::from(u8::from(!passed)),

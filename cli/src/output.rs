@@ -31,7 +31,7 @@ fn to_stdout(text: &str) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::Environment(format!("cannot write the output: {error}")))
+            Err(Failure::environment(format!("cannot write the output: {error}")))
         }
         _ => Ok(()),
     }

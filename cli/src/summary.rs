@@ -1,18 +1,24 @@
 //! A run's result, for a person.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use wireup_protocol::Rank;
+use wireup_protocol::host::Host;
 use wireup_protocol::job::{LinkInfo, Outcome, RunResult};
-use wireup_protocol::text::{count, duration};
+use wireup_protocol::text::{count, duration, list};
+use wireup_real::{PairTime, Replay};
 use wireup_sim::Scenario;
+
+use crate::real::Printed;
 
 /// Longer lists are cut; `--json` has more.
 const SHOWN: usize = 6;
 /// More links than this are counted by rail instead of listed.
 const LINKS_SHOWN: usize = 12;
+
+type HostOf<'a> = &'a dyn Fn(Rank) -> Option<&'a Host>;
 
 pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> String {
     let mut lines: Vec<String> = scenario.description().map(str::to_owned).into_iter().collect();
@@ -21,12 +27,74 @@ pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> String {
         "{protocol}, profile {profile}, {}, seed {seed}, engine {engine}",
         count(scenario.size(), "rank")
     ));
+    findings(&mut lines, result, &|rank| scenario.host_of(rank));
+    listed(&mut lines, "Faults drawn from the seed", &scenario.drawn_faults(result.seed));
+    ending(lines, result)
+}
+
+pub(crate) fn real_summary(
+    description: Option<&str>,
+    Printed { result, not_applied, replay }: &Printed,
+) -> String {
+    let mut lines: Vec<String> = description.map(str::to_owned).into_iter().collect();
+    let hosts: BTreeSet<&str> = result.hosts.iter().flatten().map(|host| &*host.name).collect();
+    let place = format!("{} on {}", count(result.hosts.len(), "rank"), count(hosts.len(), "host"));
+    let how = if replay.is_some() { "replayed" } else { "real sockets" };
+    lines.push(format!("{}, profile {}, {place}, {how}", result.run.protocol, result.run.profile));
+    findings(&mut lines, &result.run, &|rank| result.hosts.get(rank.index())?.as_deref());
+
+    let time = |ns| duration(Duration::from_nanos(ns));
+    if let Some(times) = &result.connect_times {
+        let pair = |pair: &PairTime| format!("{} ({} - {})", time(pair.ns), pair.a, pair.b);
+        lines.push(format!("\nTime to connect, over {}", count(times.pairs, "pair")));
+        lines.push(format!("  median {}, worst {}", time(times.median_ns), pair(&times.worst)));
+        lines.extend(
+            (!times.outliers.is_empty())
+                .then(|| format!("  slow: {}", list(times.outliers.iter().map(pair)))),
+        );
+    }
+    let mut by_host: Vec<_> = result.failures_by_host.iter().collect();
+    by_host.sort_by_key(|(_, failures)| std::cmp::Reverse(**failures));
+    section(
+        &mut lines,
+        "Failures by host",
+        by_host.len(),
+        by_host.iter().map(|(host, failures)| format!("{host}: {failures}")),
+    );
+    let rails = result.dead_rails.iter().map(|r| {
+        format!("{} -> {}/{}: {}, for {}", r.from, r.host, r.to, r.problem, count(r.ranks, "rank"))
+    });
+    section(&mut lines, "Dials that did not get through", result.dead_rails.len(), rails);
+    listed(&mut lines, "Not applied, since only a simulation can", not_applied);
+    if let Some(replay) = replay {
+        listed(&mut lines, "Replay", &replayed(replay));
+    }
+    ending(lines, &result.run)
+}
+
+fn replayed(Replay { inputs, cut_short, divergence, .. }: &Replay) -> Vec<String> {
+    let mut lines = match divergence {
+        None => vec![format!("{} gave the recorded outputs", count(*inputs, "input"))],
+        Some(at) => vec![
+            format!("rank {} diverges first, at line {} of its log", at.rank, at.line),
+            format!("input:    {}", at.input),
+            format!("recorded: {}", at.recorded.as_deref().unwrap_or("no further output")),
+            format!("replayed: {}", at.replayed.as_deref().unwrap_or("no further output")),
+        ],
+    };
+    lines.extend(
+        (!cut_short.is_empty()).then(|| format!("logs cut short: rank {}", list(cut_short))),
+    );
+    lines
+}
+
+fn findings(lines: &mut Vec<String>, result: &RunResult, host_of: HostOf) {
     lines.push(String::new());
     lines.push(headline(result));
-
     let who = |rank: Rank, peer: Option<Rank>| {
         let name = |rank| {
-            format!("rank {rank} ({})", scenario.host_of(rank).map_or("?", |host| &host.name))
+            host_of(rank)
+                .map_or(format!("rank {rank}"), |host| format!("rank {rank} ({})", host.name))
         };
         peer.map_or_else(|| name(rank), |peer| format!("{} -> {}", name(rank), name(peer)))
     };
@@ -40,33 +108,36 @@ pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> String {
         .failures
         .iter()
         .map(|f| explained(format!("{}: {}", who(f.rank, f.peer), f.detail), &f.cause));
-    section(&mut lines, "Failed", result.failures.len(), failures);
+    section(lines, "Failed", result.failures.len(), failures);
     let stuck = result
         .stuck
         .iter()
         .map(|s| explained(format!("{}: {}", who(s.rank, s.peer), s.detail), &s.cause));
-    section(&mut lines, "Stuck", result.stuck_count, stuck);
+    section(lines, "Stuck", result.stuck_count, stuck);
     let violations = result
         .violations
         .iter()
         .map(|violation| format!("{}: {}", violation.name, violation.detail));
-    section(&mut lines, "Violations", result.violations.len(), violations);
-    links(&mut lines, scenario, &result.links);
-    let drawn = scenario.drawn_faults(result.seed);
-    if !drawn.is_empty() {
-        lines.push("\nFaults drawn from the seed".to_owned());
-        lines.extend(drawn.iter().map(|fault| format!("  {fault}")));
-    }
-
+    section(lines, "Violations", result.violations.len(), violations);
+    links(lines, host_of, &result.links);
     // A warning about a pair is told with that pair if it is stuck, and is mostly a lost tie if not.
     let general: Vec<_> = result.warnings.iter().filter(|warning| warning.peer.is_none()).collect();
     section(
-        &mut lines,
+        lines,
         "Warnings",
         general.len(),
         general.iter().map(|w| format!("{}: {}", who(w.rank, None), w.detail)),
     );
+}
 
+fn listed(lines: &mut Vec<String>, title: &str, items: &[String]) {
+    if !items.is_empty() {
+        lines.push(format!("\n{title}"));
+        lines.extend(items.iter().map(|item| format!("  {item}")));
+    }
+}
+
+fn ending(mut lines: Vec<String>, result: &RunResult) -> String {
     lines.push(String::new());
     lines.push(match result.outcome {
         _ if !result.passed => format!("FAILED: {}", result.unmet.join("; ")),
@@ -99,9 +170,9 @@ fn section(
     }
 }
 
-fn links(lines: &mut Vec<String>, scenario: &Scenario, links: &[LinkInfo]) {
+fn links(lines: &mut Vec<String>, host_of: HostOf, links: &[LinkInfo]) {
     let interface = |rank: Rank, ip: IpAddr| {
-        let host = scenario.host_of(rank);
+        let host = host_of(rank);
         host.and_then(|host| Some(&*host.interfaces[host.holder_of(ip)?].name)).unwrap_or("?")
     };
     let mut by_rail: BTreeMap<_, usize> = BTreeMap::new();

@@ -35,5 +35,5 @@ mod sockets;
 mod trace;
 mod world;
 
-pub use scenario::{Engine, Scenario, ScenarioBuilder, ScenarioError};
+pub use scenario::{Engine, JobFile, Scenario, ScenarioBuilder, ScenarioError, parse_duration};
 pub use shrink::Shrunk;

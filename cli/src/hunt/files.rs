@@ -28,7 +28,7 @@ pub(super) fn scenarios(paths: &[PathBuf], output: Option<&Path>) -> Result<Vec<
             .filter_entry(is_searched)
         {
             let entry = entry.map_err(|error| {
-                Failure::BadInput(format!("cannot search {}: {error}", path.display()))
+                Failure::bad_input(format!("cannot search {}: {error}", path.display()))
             })?;
             if entry.file_type().is_file()
                 && entry
@@ -40,7 +40,10 @@ pub(super) fn scenarios(paths: &[PathBuf], output: Option<&Path>) -> Result<Vec<
             }
         }
         if files.len() == before {
-            return Err(Failure::BadInput(format!("there is no .toml file in {}", path.display())));
+            return Err(Failure::bad_input(format!(
+                "there is no .toml file in {}",
+                path.display()
+            )));
         }
     }
     Ok(files)

@@ -8,7 +8,6 @@ mod summary;
 
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -18,7 +17,7 @@ use wireup_sim::sweep::{Progress, Shard, Sweep, SweepResult};
 
 use self::store::Store;
 use crate::args::{MergeArgs, ShrinkArgs, SweepArgs};
-use crate::exit::Failure;
+use crate::exit::{Failure, on_interrupt};
 use crate::output::{eprint, print, print_json, write_file};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -77,7 +76,7 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<bool, Failure> {
         } else {
             "with --out DIR a sweep can be resumed"
         };
-        return Err(Failure::Interrupted(format!(
+        return Err(Failure::interrupted(format!(
             "{} of {} runs made; {advice}",
             progress.runs(),
             progress.planned()
@@ -89,7 +88,7 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<bool, Failure> {
 pub(crate) fn merge(args: &MergeArgs) -> Result<bool, Failure> {
     let store = Store::open(&args.dir);
     let progress = Progress::merge(&store.shards()?).map_err(|mismatch| {
-        Failure::BadInput(format!("cannot merge {}:\n  {mismatch}", args.dir.display()))
+        Failure::bad_input(format!("cannot merge {}:\n  {mismatch}", args.dir.display()))
     })?;
     let mut result = progress.result();
     let stored = store.shrink_failures(&progress, &mut result, &AtomicBool::new(false));
@@ -131,19 +130,6 @@ pub(crate) fn shrink(args: &ShrinkArgs) -> Result<bool, Failure> {
 fn report(result: &SweepResult, json: bool, junit: Option<&Path>) -> Result<(), Failure> {
     if json { print_json(result) } else { print(&summary::summary(result)) }?;
     junit.map_or(Ok(()), |path| write_file(path, |file| junit::write(result, file)))
-}
-
-/// The first Ctrl-C or termination signal sets the flag, and a second ends the process.
-fn on_interrupt() -> Arc<AtomicBool> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let flag = Arc::clone(&interrupted);
-    // Without a handler the signal merely ends the process, and --out has its last save.
-    let _ = ctrlc::set_handler(move || {
-        if flag.swap(true, Ordering::Relaxed) {
-            std::process::exit(130);
-        }
-    });
-    interrupted
 }
 
 /// It draws on stderr, and only if that is a terminal.

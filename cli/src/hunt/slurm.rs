@@ -24,7 +24,7 @@ pub(super) fn shard(environment: impl Fn(&str) -> Option<String>) -> Result<Shar
         Shard::new(element.checked_mul(tasks)?.checked_add(task)?, elements.checked_mul(tasks)?)
     });
     shard.ok_or_else(|| {
-        Failure::BadInput("cannot tell this task's shard from Slurm's environment: use an array without gaps, such as --array=0-7, or give --shard I/N".to_owned())
+        Failure::bad_input("cannot tell this task's shard from Slurm's environment: use an array without gaps, such as --array=0-7, or give --shard I/N".to_owned())
     })
 }
 

@@ -33,7 +33,7 @@ impl Store {
         };
         let (runs, planned) = (saved.runs(), saved.planned());
         let sweep = sweep.resume(saved).map_err(|mismatch| {
-            Failure::BadInput(format!("{} is from another sweep: {mismatch}\n  help: give another --out folder, or delete that file", path.display()))
+            Failure::bad_input(format!("{} is from another sweep: {mismatch}\n  help: give another --out folder, or delete that file", path.display()))
         })?;
         eprint(&format!("resuming from {}, with {runs} of {planned} runs made\n", path.display()));
         Ok(sweep)
@@ -46,7 +46,7 @@ impl Store {
     /// Every `shard*.json`, each with its file's name.
     pub(super) fn shards(&self) -> Result<Vec<(String, Progress)>, Failure> {
         let unreadable =
-            |error| Failure::BadInput(format!("cannot read {}: {error}", self.folder.display()));
+            |error| Failure::bad_input(format!("cannot read {}: {error}", self.folder.display()));
         let mut shards = Vec::new();
         for entry in fs::read_dir(&self.folder).map_err(unreadable)? {
             let path = entry.map_err(unreadable)?.path();
@@ -100,7 +100,7 @@ fn parse(path: &Path, text: io::Result<String>) -> Result<Progress, Failure> {
         .map_err(|error| error.to_string())
         .and_then(|text| Progress::from_json(&text).map_err(|error| error.to_string()));
     progress
-        .map_err(|problem| Failure::BadInput(format!("cannot read {}: {problem}", path.display())))
+        .map_err(|problem| Failure::bad_input(format!("cannot read {}: {problem}", path.display())))
 }
 
 /// Such as `chaos-hang-3fa91c.toml`.

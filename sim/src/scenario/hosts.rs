@@ -12,7 +12,7 @@ use super::spec::{HostSpec, InterfaceSpec, RouteSpec};
 use crate::fabric::{Machine, Socket};
 
 const MAX_HOSTS: u64 = 1 << 20;
-const MAX_RANKS: u64 = 1 << 20;
+pub(super) const MAX_RANKS: u64 = 1 << 20;
 const MAX_RANKS_PER_HOST: u64 = 1 << 14;
 const MAX_INTERFACES_PER_HOST: u64 = 1024;
 const MAX_ADDRESSES_PER_HOST: u64 = 4096;

@@ -16,12 +16,14 @@ mod runner;
 mod writer;
 
 mod job;
+mod job_file;
 
 use std::fmt;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use wireup_protocol::builtin::{Builtin, Profile, Settings};
@@ -32,12 +34,16 @@ pub use self::builder::ScenarioBuilder;
 pub use self::error::ScenarioError;
 use self::error::{Result, Under, fail};
 use self::faults::Fault;
+pub use self::job_file::JobFile;
 use self::names::Names;
 use self::spec::{FORMAT, FaultSpec, Spec};
-use crate::clock::{Micros, SECOND};
+pub use self::units::parse_duration;
+use crate::clock::{Micros, micros};
 use crate::fabric::Topology;
 use crate::pulse::Pulse;
 use crate::world::Run;
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// The socket layer under the nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,7 +177,7 @@ impl Scenario {
     }
 
     pub(crate) fn time_limit(&self) -> Micros {
-        self.spec.time_limit.map_or(600 * SECOND, units::Span::micros)
+        micros(self.spec.time_limit.map_or(DEFAULT_TIME_LIMIT, |limit| limit.0))
     }
 
     pub(crate) fn simulate(
@@ -224,9 +230,7 @@ impl Scenario {
 
     fn read(text: &str, file: Option<&Path>) -> Result<Self> {
         let read = || {
-            check_format(text)?;
-            let mut spec: Spec =
-                toml::from_str(text).map_err(|error| ScenarioError::from_toml(&error, text))?;
+            let mut spec = read_spec(text)?;
             let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
             for (index, host) in spec.hosts.iter_mut().enumerate() {
                 crate::capture::import(host, folder).under(index).under("hosts")?;
@@ -262,6 +266,11 @@ impl Scenario {
             custom: None,
         })
     }
+}
+
+fn read_spec(text: &str) -> Result<Spec> {
+    check_format(text)?;
+    toml::from_str(text).map_err(|error| ScenarioError::from_toml(&error, text))
 }
 
 /// Comes first, since a later format may well have keys that this release does not know.

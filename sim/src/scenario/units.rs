@@ -95,6 +95,11 @@ impl de::Visitor<'_> for &Units {
     }
 }
 
+/// Reads a duration as scenario files write it, such as `5us` or `10min`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    TIME.parse(text).map(Duration::from_nanos)
+}
+
 impl Span {
     pub(crate) const fn from_micros(micros: Micros) -> Self {
         Self(Duration::from_micros(micros))

@@ -1,0 +1,176 @@
+//! `wireup real` and `wireup replay`.
+
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use serde::Serialize;
+use wireup_protocol::builtin::Builtin;
+use wireup_protocol::job::{Ending, Report, Verdict};
+use wireup_protocol::{Rank, Reason, Shared};
+use wireup_real::launch::{Launch, Meeting, Place};
+use wireup_real::{Error, Job, RealResult, Recording, Replay};
+use wireup_sim::JobFile;
+
+use crate::args::{RealArgs, ReplayArgs};
+use crate::exit::{Failure, on_interrupt};
+use crate::output::{print, print_json};
+use crate::summary::real_summary;
+
+/// What `--json` prints.
+#[derive(Serialize)]
+pub(crate) struct Printed<'a> {
+    #[serde(flatten)]
+    pub(crate) result: &'a RealResult,
+    pub(crate) not_applied: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replay: Option<Replay>,
+}
+
+pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
+    if let Some(played) = Launch::as_child(&describe, args.record.clone()) {
+        // Only the parent has anything to say about its own end.
+        return played.map(|()| true).map_err(|error| {
+            matches!(error, Error::NoCoordinator(_)).then(Failure::silent).unwrap_or(error.into())
+        });
+    }
+    let place = if args.local { None } else { Place::from_environment()? };
+    // Every rank reads the same file, and one complaint about it is enough.
+    let file = load(args).map_err(|failure| {
+        if place.is_some_and(|place| place.rank != Rank(0)) { failure.silenced() } else { failure }
+    })?;
+    let description = file.to_toml();
+    let mut launch = Launch::new(&description, &describe);
+    launch.record.clone_from(&args.record);
+    if place.is_none_or(|place| place.rank == Rank(0)) {
+        launch.interrupted = on_interrupt();
+    }
+    let size = place.map_or(file.size(), |place| place.size);
+    let Some(size) = NonZeroU32::new(size).filter(|_| args.local || place.is_some()) else {
+        return Err(nothing_to_run(args));
+    };
+    // Checked here, where an error can name its line.
+    file.workload(size)?;
+
+    let mut result = match place.map(|place| (place.rank, launch.as_rank(place, &meeting(args)))) {
+        None => launch.local(size.get(), &std::env::args_os().skip(1).collect::<Vec<_>>())?,
+        Some((_, Ok(Some(result)))) => result,
+        Some((_, Ok(None))) => return Ok(true),
+        Some((Rank(1), Err(Error::NoCoordinator(why)))) => {
+            without_rank_0(&describe(&description, size.get(), false)?, why)
+        }
+        Some((_, Err(error))) => return Err(error.into()),
+    };
+    show(&file, &mut result, None, args.json)?;
+    if launch.interrupted.load(Ordering::Relaxed) {
+        return Err(Failure::interrupted("the job was stopped, and no rank is left running"));
+    }
+    Ok(result.run.passed)
+}
+
+pub(crate) fn replay(args: &ReplayArgs) -> Result<bool, Failure> {
+    let recording = Recording::open(&args.dir)?;
+    let mut file = JobFile::parse(recording.description())?;
+    if let Some(profile) = &args.profile {
+        file = file.with_profile(profile)?;
+    }
+    let on_loopback = recording.is_local();
+    let (mut result, replay) =
+        recording.replay(&describe(&file.to_toml(), recording.size(), on_loopback)?)?;
+    if let Some(divergence) = &replay.divergence {
+        result.run.passed = false;
+        result.run.unmet = vec![format!(
+            "rank {} diverges at line {} of its log",
+            divergence.rank, divergence.line
+        )];
+    }
+    show(&file, &mut result, Some(replay), args.json)?;
+    Ok(result.run.passed)
+}
+
+fn load(args: &RealArgs) -> Result<JobFile, Failure> {
+    let mut file = JobFile::load(&args.file)?;
+    if let Some(profile) = &args.profile {
+        file = file.with_profile(profile)?;
+    }
+    if file.settings()?.profile.protocol == "cts" {
+        return Err(Failure::environment(
+            "the cts protocol needs RDMA devices, and this wireup drives only sockets; `wireup run` simulates it",
+        ));
+    }
+    Ok(args.time_limit.into_iter().fold(file, JobFile::with_time_limit))
+}
+
+fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<Builtin>, Error> {
+    let bad = |error: &dyn std::fmt::Display| Error::BadInput(error.to_string());
+    let file = JobFile::parse(description).map_err(|error| bad(&error))?;
+    let mut settings = file.settings().map_err(|error| bad(&error))?;
+    if loopback_only {
+        for (key, value) in [
+            ("btl_tcp_if_include", "lo"),
+            ("btl_tcp_if_exclude", ""),
+            ("btl_tcp_disable_family", "0"),
+        ] {
+            settings.mca.set(key, value).map_err(|error| bad(&error))?;
+        }
+    }
+    let size = NonZeroU32::new(size).ok_or_else(|| bad(&"the job has no ranks"))?;
+    let workload = Shared::new(file.workload(size).map_err(|error| bad(&error))?);
+    let (mca, deadline) = (settings.mca.clone(), settings.deadline);
+    let mut job = Job::new(Shared::new(settings), workload);
+    (job.expect, job.time_limit, job.deadline, job.mca) =
+        (file.expect(), file.time_limit(), deadline, mca);
+    Ok(job)
+}
+
+/// `host:port` is an address, and anything else a folder.
+fn meeting(args: &RealArgs) -> Meeting {
+    let is_address = |text: &str| {
+        !text.contains('/')
+            && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+    };
+    match &args.rendezvous {
+        Some(address) if is_address(address) => {
+            Meeting::Address { address: address.clone(), key_file: args.key_file.clone() }
+        }
+        Some(folder) => Meeting::Folder(Path::new(folder).to_owned()),
+        None => Meeting::Automatic,
+    }
+}
+
+fn nothing_to_run(args: &RealArgs) -> Failure {
+    if args.local {
+        Failure::bad_input(format!(
+            "{}: --local needs a [[hosts]] table to give the number of ranks",
+            args.file.display()
+        ))
+    } else {
+        Failure::environment(
+            "no launcher started this process. Run it under srun, mpirun or mpiexec, set WIREUP_RANK and WIREUP_SIZE, or give --local",
+        )
+    }
+}
+
+/// Rank 0 holds the verdict, so when it is the one that is missing, rank 1 speaks for the job.
+fn without_rank_0(job: &Job<Builtin>, detail: String) -> RealResult {
+    let mut verdict = Verdict::new(&job.workload);
+    verdict.report(Rank(0), Report::Failed { peer: None, reason: Reason::Crashed, detail });
+    let mut result = RealResult::default();
+    result.run = verdict.conclude(Ending::default(), |_, _| Vec::new());
+    "real".clone_into(&mut result.run.engine);
+    job.expect.judge(&mut result.run);
+    result
+}
+
+fn show(
+    file: &JobFile,
+    result: &mut RealResult,
+    replay: Option<Replay>,
+    json: bool,
+) -> Result<(), Failure> {
+    let profile = file.settings()?.profile;
+    (result.run.protocol, result.run.profile) =
+        (profile.protocol.to_owned(), profile.name.to_owned());
+    let printed = Printed { result, not_applied: file.simulated_only(), replay };
+    if json { print_json(&printed) } else { print(&real_summary(file.description(), &printed)) }
+}

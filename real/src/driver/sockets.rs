@@ -1,0 +1,219 @@
+//! A rank's listeners, streams and datagram sockets, behind the handles that its node knows them by.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use futures_util::StreamExt;
+use wireup_protocol::{
+    DatagramAddr, Input, ListenerId, NetError, Output, Port, SocketId, StreamId,
+};
+
+use super::stream::Stream;
+use super::wakers::{Source, Woken};
+use crate::net::{Datagrams, Listener, Net, net_error};
+
+pub(super) struct Sockets<S: Net> {
+    net: S,
+    pub(super) woken: Arc<Woken>,
+    listeners: BTreeMap<ListenerId, (Listener<S::Stream>, Waker)>,
+    streams: BTreeMap<StreamId, Stream<S::Stream>>,
+    lingering: Vec<Stream<S::Stream>>,
+    datagrams: BTreeMap<SocketId, (Datagrams, Waker)>,
+    /// Written to since the last flush. One system call then takes all that an event gave rise to.
+    written: Vec<StreamId>,
+    /// The odd handles that have been used and are free again, and the next unused one.
+    free: BTreeSet<StreamId>,
+    next_accepted: u32,
+    buffer: Box<[u8]>,
+}
+
+impl<S: Net> Sockets<S> {
+    pub(super) fn new(net: S) -> Self {
+        Self {
+            net,
+            woken: Arc::default(),
+            listeners: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            lingering: Vec::new(),
+            datagrams: BTreeMap::new(),
+            written: Vec::new(),
+            free: BTreeSet::new(),
+            next_accepted: 1,
+            buffer: vec![0; 128 << 10].into(),
+        }
+    }
+
+    /// Carries out a request. Answers that are known at once go to `inputs`.
+    pub(super) fn perform<T>(&mut self, output: Output<T>, inputs: &mut VecDeque<Input<T>>) {
+        match output {
+            Output::Listen { listener, port, backlog } => {
+                let opened = self.listen(port, backlog);
+                inputs.push_back(Input::Bound {
+                    listener,
+                    port: opened.as_ref().map(|opened| opened.port).map_err(net_error),
+                });
+                let waker = self.watch(Source::Listener(listener));
+                self.listeners.extend(opened.map(|opened| (listener, (opened, waker))));
+            }
+            Output::CloseListener { listener } => {
+                inputs.retain(|input| !matches!(input, Input::Bound { listener: bound, .. } if *bound == listener));
+                self.listeners.remove(&listener);
+            }
+            Output::Dial { stream, to, from, .. } => {
+                let dial = self.net.dial(to, from);
+                inputs.extend(dial.as_ref().err().map(|error| Input::DialFailed {
+                    stream,
+                    error: net_error(error),
+                    at_once: true,
+                }));
+                let waker = self.watch(Source::Stream(stream));
+                self.streams.insert(stream, Stream::dialling(dial.ok(), waker));
+            }
+            Output::Write { stream, bytes } => self.touch(stream, |state| state.queue(bytes)),
+            Output::Shutdown { stream } => self.touch(stream, |state| state.shutting_down = true),
+            Output::WatchWritable { stream } => {
+                self.touch(stream, |state| state.wants_writable = true);
+                self.woken.push(Source::Stream(stream));
+            }
+            Output::Close { stream } => {
+                inputs.retain(|input| input.stream() != Some(stream));
+                self.close(stream);
+            }
+            Output::Bind { socket, ip, rdma: false } => {
+                let opened = self.net.bind(ip);
+                let address = opened
+                    .as_ref()
+                    .map(|opened| DatagramAddr { ip, port: opened.port.into() })
+                    .map_err(net_error);
+                inputs.push_back(Input::DatagramBound { socket, address });
+                let waker = self.watch(Source::Socket(socket));
+                self.datagrams.extend(opened.map(|opened| (socket, (opened, waker))));
+            }
+            Output::SendTo { socket, to, bytes } => {
+                if let (Some((opened, _)), Ok(port)) =
+                    (self.datagrams.get(&socket), u16::try_from(to.port))
+                {
+                    (opened.send)(&bytes, SocketAddr::new(to.ip, port));
+                }
+            }
+            // No interface has an RDMA device here, so these fail as they would on such a host.
+            Output::Bind { socket, .. } => inputs.push_back(Input::DatagramBound {
+                socket,
+                address: Err(NetError::AddressNotAvailable),
+            }),
+            Output::CmListen { listener, .. } => inputs
+                .push_back(Input::Bound { listener, port: Err(NetError::AddressNotAvailable) }),
+            Output::CmConnect { qp, .. } => {
+                inputs.push_back(Input::CmFailed { qp, error: NetError::AddressNotAvailable })
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn flush(&mut self) {
+        for stream in self.written.drain(..) {
+            self.streams.get_mut(&stream).map(Stream::flush);
+        }
+    }
+
+    /// The next event of any socket that has one.
+    pub(super) fn next<T>(&mut self) -> Option<Input<T>> {
+        while let Some(source) = self.woken.pop() {
+            if let Some(input) = self.poll(source) {
+                // It has not been told to wait, so it may have more.
+                self.woken.push(source);
+                return Some(input);
+            }
+        }
+        None
+    }
+
+    fn poll<T>(&mut self, source: Source) -> Option<Input<T>> {
+        match source {
+            Source::Stream(stream) => self.streams.get_mut(&stream)?.poll(stream, &mut self.buffer),
+            Source::Listener(listener) => {
+                let (opened, waker) = self.listeners.get_mut(&listener)?;
+                let Poll::Ready(Some(accepted)) =
+                    opened.incoming.poll_next_unpin(&mut Context::from_waker(waker))
+                else {
+                    return None;
+                };
+                Some(match accepted {
+                    Ok((open, local, remote)) => {
+                        Input::Accepted { listener, stream: self.adopt(open), local, remote }
+                    }
+                    Err(error) => Input::AcceptFailed { listener, error: net_error(&error) },
+                })
+            }
+            Source::Socket(socket) => {
+                let (opened, waker) = self.datagrams.get_mut(&socket)?;
+                let Poll::Ready(Some((bytes, from))) =
+                    opened.incoming.poll_next_unpin(&mut Context::from_waker(waker))
+                else {
+                    return None;
+                };
+                Some(Input::Datagram {
+                    socket,
+                    from: DatagramAddr { ip: from.ip(), port: from.port().into() },
+                    bytes,
+                })
+            }
+            Source::Lingering => {
+                self.lingering.retain_mut(|stream| !stream.flush());
+                None
+            }
+        }
+    }
+
+    fn listen(&self, port: Port, backlog: u32) -> io::Result<Listener<S::Stream>> {
+        let (first, last) = match port {
+            Port::Exactly(port) => (port, port),
+            Port::FirstFreeFrom(first) => (first, u16::MAX),
+            _ => (0, 0),
+        };
+        let is_taken = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied)
+        };
+        let mut tries = (first..=last).map(|port| self.net.listen(port, backlog));
+        tries
+            .find(|opened| !opened.as_ref().is_err_and(is_taken))
+            .unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
+    }
+
+    fn adopt(&mut self, open: S::Stream) -> StreamId {
+        let stream = self.free.pop_first().unwrap_or_else(|| {
+            self.next_accepted += 2;
+            StreamId(self.next_accepted - 2)
+        });
+        let waker = self.watch(Source::Stream(stream));
+        self.streams.insert(stream, Stream::accepted(open, waker));
+        stream
+    }
+
+    fn close(&mut self, stream: StreamId) {
+        let Some(mut state) = self.streams.remove(&stream) else { return };
+        self.free.extend((stream.0 % 2 == 1).then_some(stream));
+        if !state.flush() {
+            state.waker = self.watch(Source::Lingering);
+            self.lingering.push(state);
+        }
+    }
+
+    fn touch(&mut self, stream: StreamId, change: impl FnOnce(&mut Stream<S::Stream>)) {
+        if let Some(state) = self.streams.get_mut(&stream) {
+            change(state);
+            if self.written.last() != Some(&stream) {
+                self.written.push(stream);
+            }
+        }
+    }
+
+    /// A source registers its waker only when polled, so a new one starts out as woken.
+    fn watch(&self, source: Source) -> Waker {
+        self.woken.push(source);
+        self.woken.waker(source)
+    }
+}

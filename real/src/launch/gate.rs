@@ -1,0 +1,260 @@
+//! The control connection: each end proves that it holds the key, and then messages flow.
+//!
+//! ```text
+//! coordinator: magic, nonce ──►    ◄── rank, size, nonce, MAC    MAC, then the welcome ──►
+//! ```
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{sleep, timeout};
+use wireup_protocol::{JobKey, Mac, Nonce, Rank};
+
+use super::invitation::Invitation;
+use super::random;
+use crate::RealResult;
+use crate::clock::{Clock, Stamp};
+use crate::control::{self, Downlink, Event, Up};
+use crate::coordinator::Coordinator;
+use crate::job::Rules;
+
+/// It ends with the version of everything on this connection, which is the release's own.
+const MAGIC: &[u8; 8] = b"WIREUPC1";
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_FRAME: u32 = 1 << 30;
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+/// What an admitted rank is told.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Welcome {
+    /// With it the job key is new for each job, even if the key that admits ranks is not.
+    pub(super) salt: [u8; 32],
+    pub(super) description: String,
+    pub(super) now: Stamp,
+}
+
+/// The coordinator's side.
+pub(super) struct Gate {
+    pub(super) listener: TcpListener,
+    pub(super) secret: [u8; 32],
+    pub(super) description: String,
+    pub(super) rules: Rules,
+    pub(super) interrupted: Arc<AtomicBool>,
+}
+
+struct Door {
+    key: JobKey,
+    salt: [u8; 32],
+    description: String,
+    size: u32,
+    clock: Clock,
+    events: UnboundedSender<Event>,
+}
+
+impl Gate {
+    /// Runs the job. `watch` is called now and then, to report ranks that have died unseen.
+    pub(super) async fn coordinate(
+        self,
+        mut watch: impl FnMut() -> Option<(Rank, String)>,
+    ) -> RealResult {
+        let (events, inbox) = unbounded_channel();
+        let (key, size) = (JobKey::new(&self.secret), self.rules.workload.size());
+        let door = Rc::new(Door {
+            key,
+            salt: random(),
+            description: self.description,
+            size,
+            clock: Clock::system(),
+            events,
+        });
+        let mut guests = FuturesUnordered::new();
+        let mut job =
+            std::pin::pin!(Coordinator::new(self.rules, u32::from_be_bytes(random())).run(inbox));
+        let mut looks = tokio::time::interval(LOOK_EVERY);
+        loop {
+            tokio::select! {
+                result = &mut job => return result,
+                Some(()) = guests.next() => {}
+                accepted = self.listener.accept() => match accepted {
+                    Ok((stream, _)) => guests.push(Rc::clone(&door).serve(stream)),
+                    Err(_) => sleep(LOOK_EVERY).await,
+                },
+                _ = looks.tick() => {
+                    let gone = std::iter::from_fn(&mut watch).map(|(rank, why)| Event::Gone(rank, why));
+                    let interrupted = self.interrupted.load(Ordering::Relaxed).then_some(Event::Interrupted);
+                    interrupted.into_iter().chain(gone).for_each(|event| _ = door.events.send(event));
+                }
+            }
+        }
+    }
+}
+
+impl Door {
+    async fn serve(self: Rc<Self>, mut stream: TcpStream) {
+        // A rank may reach several of this host's addresses, and joins through only one.
+        let Ok(Ok((rank, join))) = timeout(HANDSHAKE_TIMEOUT, self.admit(&mut stream)).await else {
+            return;
+        };
+        let (uplink, downlink) = control::link();
+        let _ = (uplink.up.send(join), self.events.send(Event::Admitted(rank, downlink)));
+        let _ = pump(stream, uplink.down, uplink.up, None).await;
+        let _ = self.events.send(Event::Gone(
+            rank,
+            "its process ended, or lost its connection to rank 0".to_owned(),
+        ));
+    }
+
+    async fn admit(&self, stream: &mut TcpStream) -> io::Result<(Rank, Up)> {
+        let nonce: Nonce = random();
+        stream.write_all(&[&MAGIC[..], &nonce].concat()).await?;
+        let (claim, mac): ([u8; 24], Mac) = (read_array(stream).await?, read_array(stream).await?);
+        let transcript = [&nonce[..], &claim].concat();
+        let [rank, size] = [0, 4]
+            .map(|at| u32::from_be_bytes([claim[at], claim[at + 1], claim[at + 2], claim[at + 3]]));
+        if !self.key.verify(&signed_by(b'R', &transcript), &mac)
+            || size != self.size
+            || rank >= size
+        {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        let welcome = Welcome {
+            salt: self.salt,
+            description: self.description.clone(),
+            now: self.clock.now(),
+        };
+        stream
+            .write_all(
+                &[&self.key.sign(&signed_by(b'C', &transcript))[..], &frame(&welcome)].concat(),
+            )
+            .await?;
+        Ok((Rank(rank), read_frame(stream).await?))
+    }
+}
+
+/// A rank's side. It tries all of the coordinator's addresses at once, and keeps the first that admits it.
+pub(super) async fn enter(
+    invitation: &Invitation,
+    rank: Rank,
+    size: u32,
+) -> io::Result<(TcpStream, Welcome, Clock)> {
+    let key = JobKey::new(&invitation.secret);
+    let attempt = async |address: SocketAddr| {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let (magic, nonce): ([u8; 8], Nonce) =
+            (read_array(&mut stream).await?, read_array(&mut stream).await?);
+        if magic != *MAGIC {
+            return Err(io::Error::other(
+                "something else, or another release of wireup, listens there",
+            ));
+        }
+        let transcript =
+            [&nonce[..], &rank.0.to_be_bytes(), &size.to_be_bytes(), &random::<16>()].concat();
+        let clock = Clock::system();
+        let asked = clock.now();
+        stream
+            .write_all(
+                &[&transcript[nonce.len()..], &key.sign(&signed_by(b'R', &transcript))].concat(),
+            )
+            .await?;
+        if !read_array(&mut stream)
+            .await
+            .is_ok_and(|mac| key.verify(&signed_by(b'C', &transcript), &mac))
+        {
+            return Err(io::Error::other("it has another key, or another number of ranks"));
+        }
+        let welcome: Welcome = read_frame(&mut stream).await?;
+        let clock = clock.set_by(asked, welcome.now);
+        Ok((stream, welcome, clock))
+    };
+    let mut attempts: FuturesUnordered<_> = invitation
+        .addresses
+        .iter()
+        .map(|&address| timeout(HANDSHAKE_TIMEOUT, attempt(address)))
+        .collect();
+    let mut failure = io::Error::from(io::ErrorKind::TimedOut);
+    while let Some(result) = attempts.next().await {
+        match result {
+            Ok(Ok(entered)) => return Ok(entered),
+            // What the coordinator said is worth more than an address that led nowhere.
+            Ok(Err(error)) if failure.kind() != io::ErrorKind::Other => failure = error,
+            _ => {}
+        }
+    }
+    Err(failure)
+}
+
+/// Carries a rank's messages until the coordinator closes, or has been silent for `patience`.
+pub(super) async fn carry(
+    stream: TcpStream,
+    Downlink { up, down }: Downlink,
+    patience: Duration,
+) -> io::Result<()> {
+    pump(stream, up, down, Some(patience)).await
+}
+
+async fn pump<O: Serialize, I: DeserializeOwned>(
+    mut stream: TcpStream,
+    mut outgoing: UnboundedReceiver<O>,
+    incoming: UnboundedSender<I>,
+    patience: Option<Duration>,
+) -> io::Result<()> {
+    let (reader, mut writer) = stream.split();
+    let mut reader = BufReader::new(reader);
+    let reading = async {
+        loop {
+            let message = match patience {
+                Some(patience) => timeout(patience, read_frame(&mut reader)).await??,
+                None => read_frame(&mut reader).await?,
+            };
+            let _ = incoming.send(message);
+        }
+    };
+    tokio::select! {
+        result = reading => result,
+        result = write_all_of(&mut writer, &mut outgoing) => result,
+    }
+}
+
+async fn write_all_of<O: Serialize>(
+    writer: &mut (impl AsyncWrite + Unpin),
+    outgoing: &mut UnboundedReceiver<O>,
+) -> io::Result<()> {
+    let mut messages = Vec::new();
+    while outgoing.recv_many(&mut messages, 1024).await > 0 {
+        writer
+            .write_all(&messages.drain(..).flat_map(|message| frame(&message)).collect::<Vec<u8>>())
+            .await?;
+    }
+    Ok(())
+}
+
+fn signed_by(role: u8, transcript: &[u8]) -> Vec<u8> {
+    [&MAGIC[..], &[role], transcript].concat()
+}
+
+fn frame(message: &impl Serialize) -> Vec<u8> {
+    let body = postcard::to_stdvec(message).expect("a message is plain data");
+    [&(body.len() as u32).to_be_bytes()[..], &body].concat()
+}
+
+async fn read_frame<T: DeserializeOwned>(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let (len, mut body) = (reader.read_u32().await?.min(LARGEST_FRAME), Vec::new());
+    reader.take(len.into()).read_to_end(&mut body).await?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+async fn read_array<const N: usize>(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    reader.read_exact(&mut bytes).await.map(|_| bytes)
+}

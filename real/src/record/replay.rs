@@ -1,0 +1,245 @@
+//! Re-running a recording offline.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use wireup_protocol::job::{Order, Report, Verdict};
+use wireup_protocol::{Node, Rank, Reason};
+
+use super::{FORMAT, Header, JOB_FILE, Line, log_file, summarise};
+use crate::clock::Stamp;
+use crate::control::Ending;
+use crate::driver::Process;
+use crate::result::{Member, RealResult, conclude};
+use crate::{Error, Job};
+
+/// The folder that `--record` wrote.
+pub struct Recording {
+    folder: PathBuf,
+    header: Header,
+}
+
+/// How a replay compares with its recording.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Replay {
+    /// How many inputs were replayed.
+    pub inputs: u64,
+    /// The ranks whose logs are missing, or end before the job did.
+    pub cut_short: Vec<Rank>,
+    /// The earliest point at which a node did something else, if there is one.
+    pub divergence: Option<Divergence>,
+}
+
+/// A node's outputs differ from those in its log.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// The node.
+    pub rank: Rank,
+    /// The line of its log, from 1.
+    pub line: usize,
+    /// The input that it was given, as JSON.
+    pub input: String,
+    /// The first output that differs, as recorded; none if there were fewer.
+    pub recorded: Option<String>,
+    /// The same, as replayed.
+    pub replayed: Option<String>,
+    #[serde(skip)]
+    at: Stamp,
+}
+
+fn damaged(path: &Path, problem: impl std::fmt::Display) -> Error {
+    Error::BadInput(format!("cannot read {}: {problem}", path.display()))
+}
+
+fn check_format(format: Option<u64>, path: &Path) -> Result<(), Error> {
+    match format {
+        Some(format) if format != u64::from(FORMAT) => Err(damaged(
+            path,
+            format!("it is in format {format}, and this release reads format {FORMAT}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Recording {
+    /// Reads a recording's `job.json`.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let path = folder.join(JOB_FILE);
+        let bytes = fs::read(&path).map_err(|error| damaged(&path, error))?;
+        let value: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))?;
+        check_format(value["format"].as_u64(), &path)?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            header: serde_json::from_value(value).map_err(|error| damaged(&path, error))?,
+        })
+    }
+
+    /// The text that the job was made from.
+    pub fn description(&self) -> &str {
+        &self.header.description
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.header.size
+    }
+
+    /// Whether the job ran on loopback only.
+    pub fn is_local(&self) -> bool {
+        self.header.local
+    }
+
+    /// Gives each node the inputs in its log, and judges the job again. It needs no key and no network.
+    pub fn replay<N: Node<Timer: DeserializeOwned>>(
+        &self,
+        job: &Job<N>,
+    ) -> Result<(RealResult, Replay), Error> {
+        let (mut verdict, mut replay) = (Verdict::new(&job.workload), Replay::default());
+        let (mut members, mut turns_done) = (Vec::new(), Vec::new());
+        for rank in (0..job.workload.size()).map(Rank) {
+            let mut player = Player {
+                job,
+                rank,
+                process: None,
+                member: Member::default(),
+                reports: Vec::new(),
+                last: (0, Value::Null),
+            };
+            if !player.play(&log_file(&self.folder, rank), &mut replay)? {
+                replay.cut_short.push(rank);
+            }
+            let (done, others): (Vec<_>, _) =
+                player.reports.into_iter().partition(|report| *report == Report::Done);
+            let in_order = if job.workload.order() == Order::InTurn { &[][..] } else { &done };
+            others
+                .into_iter()
+                .chain(in_order.iter().cloned())
+                .for_each(|report| verdict.report(rank, report));
+            members.push(player.member);
+            turns_done.push(done.len());
+        }
+        while let Some(turn) = verdict.next_turn().filter(|turn| turns_done[turn.from.index()] > 0)
+        {
+            turns_done[turn.from.index()] -= 1;
+            verdict.report(turn.from, Report::Done);
+        }
+        for &rank in replay.cut_short.iter().filter(|_| !verdict.is_done()).collect::<Vec<_>>() {
+            let detail = "its log ends before the job did".to_owned();
+            verdict.report(rank, Report::Failed { peer: None, reason: Reason::Crashed, detail });
+        }
+        Ok((conclude(verdict, members, &job.rules()), replay))
+    }
+}
+
+struct Player<'a, N: Node> {
+    job: &'a Job<N>,
+    rank: Rank,
+    process: Option<Process<N>>,
+    member: Member,
+    reports: Vec<Report>,
+    /// The latest input and its time.
+    last: (Stamp, Value),
+}
+
+impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
+    /// Says whether the log was whole. After a divergence the rest of it means nothing.
+    fn play(&mut self, path: &Path, replay: &mut Replay) -> Result<bool, Error> {
+        let mut reader = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            file => BufReader::new(file.map_err(|error| damaged(path, error))?),
+        };
+        let (mut ending, mut diverged) = (None, false);
+        for number in 1.. {
+            let mut bytes = Vec::new();
+            reader.read_until(b'\n', &mut bytes).map_err(|error| damaged(path, error))?;
+            if bytes.last() != Some(&b'\n') {
+                break;
+            }
+            let on_line = |problem: &dyn std::fmt::Display| {
+                damaged(path, format!("line {number}: {problem}"))
+            };
+            let value: Value = serde_json::from_slice(&bytes).map_err(|error| on_line(&error))?;
+            check_format(value["start"]["format"].as_u64(), path)?;
+            let difference = match serde_json::from_value(value).map_err(|error| on_line(&error))? {
+                Line::End { ending: how, .. } => {
+                    ending = Some(how);
+                    break;
+                }
+                line => self.step(line, replay).map_err(|problem| on_line(&problem))?,
+            };
+            if let Some((recorded, replayed)) = difference {
+                let (at, input) = (self.last.0, summarise(&self.last.1).to_string());
+                if replay.divergence.as_ref().is_none_or(|first| at < first.at) {
+                    replay.divergence = Some(Divergence {
+                        rank: self.rank,
+                        line: number,
+                        input,
+                        recorded,
+                        replayed,
+                        at,
+                    });
+                }
+                diverged = true;
+                break;
+            }
+        }
+        if let Some(mut process) = self.process.take() {
+            process.drain(self.last.0, &mut Vec::new());
+            self.reports = std::mem::take(&mut process.reports);
+            self.member.account =
+                Some(process.end(ending.unwrap_or(Ending { hung: true, settled: false })));
+        }
+        Ok(ending.is_some() || diverged)
+    }
+
+    /// Returns the first output that differs, as recorded and as replayed.
+    #[expect(clippy::type_complexity, reason = "it is taken apart at once")]
+    fn step(
+        &mut self,
+        line: Line<Value>,
+        replay: &mut Replay,
+    ) -> Result<Option<(Option<String>, Option<String>)>, String> {
+        match (line, &mut self.process) {
+            (Line::Start { at, boot, .. }, None) => {
+                if (boot.rank, boot.size) != (self.rank, self.job.workload.size()) {
+                    return Err(format!("it is the log of rank {} of {}", boot.rank, boot.size));
+                } else if boot
+                    .host
+                    .routes
+                    .iter()
+                    .any(|route| route.interface >= Some(boot.host.interfaces.len()))
+                {
+                    return Err("a route names an interface that the host lacks".to_owned());
+                }
+                (self.member.host, self.last) = (Some(boot.host.clone()), (at, "start".into()));
+                self.process = Some(Process::start(&self.job.config, &self.job.workload, boot));
+            }
+            (Line::Input { at, input }, Some(process)) => {
+                let typed =
+                    serde_json::from_value(input.clone()).map_err(|error| error.to_string())?;
+                (self.last, replay.inputs) = ((at, input), replay.inputs + 1);
+                // What the worker asks for is in the log too, in its place.
+                process.inputs.clear();
+                process.handle(at, typed);
+            }
+            (Line::Outputs(recorded), Some(process)) => {
+                let replayed: Vec<Value> = process.outputs().iter().map(summarise).collect();
+                process.drain(self.last.0, &mut Vec::new());
+                let first = (0..recorded.len().max(replayed.len()))
+                    .find(|&at| recorded.get(at) != replayed.get(at));
+                return Ok(first.map(|at| {
+                    (recorded.get(at).map(Value::to_string), replayed.get(at).map(Value::to_string))
+                }));
+            }
+            (Line::Turn { at, turn }, Some(process)) => process.take_turn(at, turn),
+            _ => return Err("a log has one start, on its first line".to_owned()),
+        }
+        Ok(None)
+    }
+}

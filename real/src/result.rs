@@ -1,0 +1,234 @@
+//! From the ranks' accounts to one result.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::Serialize;
+use wireup_protocol::host::Host;
+use wireup_protocol::job::{Ending, Outcome, RunResult, Verdict};
+use wireup_protocol::{NetError, Rank, Shared};
+
+use crate::control::{Account, Dial};
+use crate::job::Rules;
+
+/// A pair is slow if it took this many times the median, and a millisecond more than it.
+const SLOW: u64 = 5;
+const SLOW_LISTED: usize = 10;
+
+/// The result of a real run. As JSON it has the fields of a simulated one, and these.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RealResult {
+    /// The verdict. The caller fills in the protocol's and profile's names.
+    #[serde(flatten)]
+    pub run: RunResult,
+    /// How long pairs took to get their first link.
+    pub connect_times: Option<ConnectTimes>,
+    /// For each host, how many failures and stuck pairs it has a part in.
+    pub failures_by_host: BTreeMap<String, usize>,
+    /// The dials that never got through, by the host dialled and by rail. A job may connect in spite of them.
+    pub dead_rails: Vec<DeadRail>,
+    /// Each rank's host, if it joined.
+    #[serde(skip)]
+    pub hosts: Vec<Option<Shared<Host>>>,
+}
+
+/// Times in nanoseconds, each from a rank's wanting a peer to its first link with it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ConnectTimes {
+    /// How many pairs connected.
+    pub pairs: usize,
+    /// Their median.
+    pub median_ns: u64,
+    /// The slowest.
+    pub worst: PairTime,
+    /// Up to ten of those that took over five times the median, slowest first.
+    pub outliers: Vec<PairTime>,
+}
+
+/// One pair's time.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PairTime {
+    /// The lower rank.
+    pub a: Rank,
+    /// The higher rank.
+    pub b: Rank,
+    /// The longer of the two ends' times.
+    pub ns: u64,
+}
+
+/// Dials to one host, from one interface to another, that ended in the same way.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeadRail {
+    /// The host that was dialled.
+    pub host: String,
+    /// The name of the diallers' interface.
+    pub from: String,
+    /// The name of the dialled one.
+    pub to: String,
+    /// The error, or `no answer`.
+    pub problem: String,
+    /// How many ranks met it.
+    pub ranks: usize,
+}
+
+/// What is known of one rank.
+#[derive(Default)]
+pub(crate) struct Member {
+    pub(crate) host: Option<Shared<Host>>,
+    pub(crate) account: Option<Account>,
+}
+
+pub(crate) fn conclude(
+    mut verdict: Verdict,
+    mut members: Vec<Member>,
+    rules: &Rules,
+) -> RealResult {
+    let mut ending = Ending::default();
+    ending.links_per_rail = rules.links_per_rail;
+    for (rank, account) in (0..)
+        .map(Rank)
+        .zip(&mut members)
+        .filter_map(|(rank, member)| Some((rank, member.account.as_mut()?)))
+    {
+        account.reports.drain(..).for_each(|report| verdict.report(rank, report));
+        ending.links.append(&mut account.links);
+        ending.awaited.extend(account.awaited.iter().map(|&(peer, what)| (rank, peer, what)));
+    }
+    let job = Members(members);
+    let mut run = verdict.conclude(ending, |rank, peer| job.causes(rank, peer));
+    let accounts = || job.accounts().map(|(_, account)| account);
+    let end = |account: &Account| {
+        if run.outcome == Outcome::Connected { account.done } else { Some(account.last_event) }
+    };
+    let span = accounts()
+        .filter_map(|account| account.first_dial)
+        .min()
+        .zip(accounts().filter_map(end).max());
+    run.elapsed_ns = span.map_or(0, |(start, end)| end.saturating_sub(start));
+    run.engine = "real".to_owned();
+    let digests: Vec<u8> = accounts().flat_map(|account| account.digest.to_le_bytes()).collect();
+    run.trace_hash = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&digests));
+    rules.expect.judge(&mut run);
+
+    let mut failures_by_host = BTreeMap::new();
+    let troubles = run
+        .failures
+        .iter()
+        .map(|failure| (failure.rank, failure.peer))
+        .chain(run.stuck.iter().map(|stuck| (stuck.rank, stuck.peer)));
+    for (rank, peer) in troubles {
+        let hosts: BTreeSet<_> = [Some(rank), peer]
+            .into_iter()
+            .flatten()
+            .filter_map(|rank| Some(&job.host(rank)?.name))
+            .collect();
+        hosts.into_iter().for_each(|host| *failures_by_host.entry(host.clone()).or_default() += 1);
+    }
+    let (connect_times, dead_rails) = (job.connect_times(), job.dead_rails(&run));
+    RealResult {
+        run,
+        connect_times,
+        failures_by_host,
+        dead_rails,
+        hosts: job.0.into_iter().map(|member| member.host).collect(),
+    }
+}
+
+struct Members(Vec<Member>);
+
+fn problem(error: Option<NetError>) -> String {
+    error.map_or("no answer".to_owned(), |error| error.to_string())
+}
+
+impl Members {
+    fn accounts(&self) -> impl Iterator<Item = (Rank, &Account)> {
+        (0..)
+            .map(Rank)
+            .zip(&self.0)
+            .filter_map(|(rank, member)| Some((rank, member.account.as_ref()?)))
+    }
+
+    fn host(&self, rank: Rank) -> Option<&Host> {
+        self.0.get(rank.index())?.host.as_deref()
+    }
+
+    fn interface(&self, rank: Rank, ip: Option<IpAddr>) -> String {
+        let name = |host: &Host| Some(host.interfaces[host.holder_of(ip?)?].name.clone());
+        self.host(rank).and_then(name).unwrap_or_else(|| "any".to_owned())
+    }
+
+    fn causes(&self, rank: Rank, peer: Option<Rank>) -> Vec<String> {
+        let dials_of = |from: Rank, to: Rank| {
+            let dials = self
+                .0
+                .get(from.index())
+                .and_then(|member| member.account.as_ref())
+                .into_iter()
+                .flat_map(|account| &account.failed_dials);
+            dials.filter(move |(dial, _)| dial.peer == to).map(move |(dial, &error)| {
+                let source = dial.from.map(|ip| format!(" from {ip}")).unwrap_or_default();
+                format!("rank {from}'s dial{source} to {}: {}", dial.to, problem(error))
+            })
+        };
+        peer.into_iter()
+            .flat_map(|peer| dials_of(rank, peer).chain(dials_of(peer, rank)))
+            .take(4)
+            .collect()
+    }
+
+    fn connect_times(&self) -> Option<ConnectTimes> {
+        let mut by_pair: BTreeMap<(Rank, Rank), u64> = BTreeMap::new();
+        for (rank, &(peer, ns)) in self
+            .accounts()
+            .flat_map(|(rank, account)| account.connect_times.iter().map(move |time| (rank, time)))
+        {
+            let longest = by_pair.entry((rank.min(peer), rank.max(peer))).or_default();
+            *longest = ns.max(*longest);
+        }
+        let mut times: Vec<PairTime> =
+            by_pair.into_iter().map(|((a, b), ns)| PairTime { a, b, ns }).collect();
+        times.sort_by_key(|time| std::cmp::Reverse(time.ns));
+        let median_ns = times.get(times.len() / 2)?.ns;
+        let slow = median_ns.saturating_mul(SLOW).max(median_ns.saturating_add(1_000_000));
+        let outliers =
+            times.iter().copied().take_while(|time| time.ns > slow).take(SLOW_LISTED).collect();
+        Some(ConnectTimes { pairs: times.len(), median_ns, worst: times[0], outliers })
+    }
+
+    fn dead_rails(&self, run: &RunResult) -> Vec<DeadRail> {
+        let linked: BTreeSet<_> =
+            run.links.iter().flat_map(|l| [(l.a, l.b, l.b_addr), (l.b, l.a, l.a_addr)]).collect();
+        let mut groups: BTreeMap<_, BTreeSet<Rank>> = BTreeMap::new();
+        for (rank, account) in self.accounts() {
+            for (&Dial { peer, from, to }, &error) in &account.failed_dials {
+                // A dial that was dropped because the peer's got there first is no fault of the rail.
+                if let Some(host) = self
+                    .host(peer)
+                    .filter(|_| error.is_some() || !linked.contains(&(rank, peer, to)))
+                {
+                    let key = (
+                        host.name.clone(),
+                        self.interface(rank, from),
+                        self.interface(peer, Some(to)),
+                        problem(error),
+                    );
+                    groups.entry(key).or_default().insert(rank);
+                }
+            }
+        }
+        groups
+            .into_iter()
+            .map(|((host, from, to, problem), ranks)| DeadRail {
+                host,
+                from,
+                to,
+                problem,
+                ranks: ranks.len(),
+            })
+            .collect()
+    }
+}

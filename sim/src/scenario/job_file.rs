@@ -1,0 +1,118 @@
+//! A scenario file as a real run reads it: the job, without the network.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use wireup_protocol::builtin::Settings;
+use wireup_protocol::job::{Expect, Workload};
+
+use super::error::{Result, Under, at_most};
+use super::spec::{NetworkSpec, Spec};
+use super::units::Span;
+use super::{DEFAULT_TIME_LIMIT, file, job, read_spec, writer};
+
+/// The protocol, workload and expectations of a scenario. It needs no `[[hosts]]`, and reads no capture.
+#[derive(Clone, Debug)]
+pub struct JobFile {
+    spec: Spec,
+    /// To place errors in.
+    source: (Option<PathBuf>, String),
+}
+
+impl JobFile {
+    /// Reads a scenario file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(file::read_text(path.as_ref())?, Some(path.as_ref().to_owned()))
+    }
+
+    /// Reads a scenario from text.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::read(text.to_owned(), None)
+    }
+
+    fn read(text: String, file: Option<PathBuf>) -> Result<Self> {
+        let spec = read_spec(&text).map_err(|error| error.in_file(file.as_deref(), &text))?;
+        let job = Self { spec, source: (file, text) };
+        job.settings().map(|_| job)
+    }
+
+    /// The same job under another profile of its protocol.
+    pub fn with_profile(mut self, profile: &str) -> Result<Self> {
+        self.spec.protocol.profile = Some(profile.to_owned());
+        job::settings(&self.spec.protocol).map(|_| self)
+    }
+
+    /// The same job with another time limit.
+    #[must_use]
+    pub fn with_time_limit(mut self, limit: Duration) -> Self {
+        self.spec.time_limit = Some(Span(limit));
+        self
+    }
+
+    /// What the file says that it shows.
+    pub fn description(&self) -> Option<&str> {
+        self.spec.description.as_deref()
+    }
+
+    /// The number of ranks on the file's hosts, which may be 0.
+    pub fn size(&self) -> u32 {
+        self.spec.hosts.iter().fold(0, |size: u32, host| {
+            size.saturating_add(host.count.unwrap_or(1).saturating_mul(host.ranks.unwrap_or(1)))
+        })
+    }
+
+    /// The protocol's settings.
+    pub fn settings(&self) -> Result<Settings> {
+        self.placed(job::settings(&self.spec.protocol).under("protocol"))
+    }
+
+    /// The workload for a job of `size` ranks.
+    pub fn workload(&self, size: std::num::NonZeroU32) -> Result<Workload> {
+        at_most(size.get().into(), super::hosts::MAX_RANKS, "ranks")?;
+        self.placed(job::workload(&self.spec.workload, size.get()).under("workload"))
+    }
+
+    /// What counts as passing.
+    pub fn expect(&self) -> Expect {
+        job::expect(&self.spec.expect)
+    }
+
+    /// When pending work becomes a hang.
+    pub fn time_limit(&self) -> Duration {
+        self.spec.time_limit.map_or(DEFAULT_TIME_LIMIT, |limit| limit.0)
+    }
+
+    /// The faults, and whatever else only a simulation can apply, each as TOML.
+    pub fn simulated_only(&self) -> Vec<String> {
+        let Spec { faults, chaos, workload, network, hosts, .. } = &self.spec;
+        let others = [
+            ("[chaos]", chaos.is_some()),
+            ("start_skew", workload.start_skew.is_some_and(|skew| !skew.0.is_zero())),
+            ("[network]", *network != NetworkSpec::default()),
+            ("limits", hosts.iter().any(|host| host.limits != super::spec::Limits::default())),
+            (
+                "version, job_key, partition_key and big_endian",
+                hosts.iter().any(|host| {
+                    host.big_endian
+                        || host.version.is_some()
+                        || host.job_key.is_some()
+                        || host.partition_key.is_some()
+                }),
+            ),
+        ];
+        faults
+            .iter()
+            .map(writer::inline)
+            .chain(others.into_iter().filter(|other| other.1).map(|other| other.0.to_owned()))
+            .collect()
+    }
+
+    /// The file without its hosts.
+    pub fn to_toml(&self) -> String {
+        writer::document(&Spec { hosts: Vec::new(), ..self.spec.clone() })
+    }
+
+    fn placed<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| error.in_file(self.source.0.as_deref(), &self.source.1))
+    }
+}
