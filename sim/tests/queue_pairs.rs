@@ -135,6 +135,14 @@ fn the_receivers_rnr_retry_decides_whether_a_late_receive_is_waited_for() {
 }
 
 #[test]
+fn on_iwarp_a_send_without_a_receive_succeeds_and_ends_the_connection() {
+    let played = run("iwarp", "", 0, [End { receives: 1, ..sender(&["a"]) }, receiver(0)]);
+    assert_eq!(completions(&played), [vec![Sent, ReceiveFailed(Flushed)], vec![]]);
+    assert_eq!(disconnected(&played), [true, true]);
+    assert_eq!(played.violations(), ["no-posted-receive"]);
+}
+
+#[test]
 fn only_on_iwarp_may_the_responder_not_send_first() {
     for after_ms in [None, Some(1)] {
         let ends = [receiver(1), End { after_ms, ..sender(&["a"]) }];

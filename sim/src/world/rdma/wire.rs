@@ -297,6 +297,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 );
             }
             if is_iwarp {
+                // TCP has taken the bytes, so the send itself succeeds.
+                self.queue_pairs[from].outbox.pop_front();
+                self.tell(from, News::Completion(Completion::Sent));
                 self.tear_down(from)
             } else {
                 self.fail_send(from, WorkError::ReceiverNotReady)
