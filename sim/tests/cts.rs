@@ -67,3 +67,14 @@ fn robust_refuses_the_queues_that_stall_openib() {
         assert_eq!(result.failures[0].reason, Reason::Settings, "{name}");
     }
 }
+
+#[test]
+fn a_flushed_receive_does_not_hide_why_setup_failed() {
+    let scenario = load("cts/other-version");
+    let unplugged = parse(&text("cts/retries-exhausted").replace("after =", "# after ="));
+    for seed in 0..10 {
+        let detail = &scenario.run(seed).failures[0].detail;
+        assert!(detail.contains("speaks version 2"), "{detail}");
+        assert_eq!(unplugged.run(seed).failures[0].reason, Reason::HostUnreachable);
+    }
+}

@@ -104,6 +104,8 @@ impl Channel {
     pub(crate) fn completed<T>(&mut self, completion: Completion, out: &mut Out<T>) -> Event {
         let mut message = match completion {
             Completion::Received(message) => message,
+            // It may overtake the connection manager's event, which says why set-up failed.
+            Completion::ReceiveFailed(WorkError::Flushed) if !self.connected => return Event::None,
             Completion::SendFailed(error) | Completion::ReceiveFailed(error) => {
                 return Event::Failed(error);
             }
