@@ -78,3 +78,9 @@ fn a_flushed_receive_does_not_hide_why_setup_failed() {
         assert_eq!(unplugged.run(seed).failures[0].reason, Reason::HostUnreachable);
     }
 }
+
+#[test]
+fn a_paused_rank_gives_no_account_of_a_hang() {
+    let cause = load("cts/cts-never-comes").run(0).stuck.remove(0).cause.unwrap();
+    assert!(cause.contains("at rank 1") && !cause.contains("at rank 0"), "{cause}");
+}

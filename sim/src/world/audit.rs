@@ -59,6 +59,8 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     /// Only what a node reports counts, so that nothing it does now can change the outcome.
     fn audit(&mut self, rank: Rank, hung: bool) {
         let process = &mut self.processes[rank.index()];
+        // A paused node has not seen what is waiting for it, so its account would mislead.
+        let hung = hung && process.pauses == 0;
         let Some(node) = &mut process.node else { return };
         if let Err(panic) =
             self.pulse.watch(|| node.handle(Input::Audit { hung }, &mut process.out))
