@@ -84,3 +84,8 @@ fn a_paused_rank_gives_no_account_of_a_hang() {
     let cause = load("cts/cts-never-comes").run(0).stuck.remove(0).cause.unwrap();
     assert!(cause.contains("at rank 1") && !cause.contains("at rank 0"), "{cause}");
 }
+
+#[test]
+fn a_refused_setting_is_not_blamed_on_the_fence() {
+    assert_eq!(load("cts/stalling-queue-refused").run(0).failures[0].cause, None);
+}

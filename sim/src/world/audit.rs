@@ -48,8 +48,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
 
         let Self { verdict, notes, processes, scenario, trace, .. } = self;
+        let hung = !verdict.has_failed();
         let mut result = verdict.conclude(ending, |rank, peer| {
-            notes.explain(rank, peer, &processes, &scenario.topology)
+            notes.explain(rank, peer, hung, &processes, &scenario.topology)
         });
         result.elapsed_ns = elapsed * 1000;
         result.trace_hash = trace.finish()?;

@@ -96,6 +96,7 @@ impl Notes {
         &self,
         rank: Rank,
         peer: Option<Rank>,
+        hung: bool,
         processes: &[Process<N>],
         topology: &Topology,
     ) -> Vec<String> {
@@ -113,7 +114,7 @@ impl Notes {
                 .zip(processes)
                 .filter(|(other, process)| *other != rank && !process.entered);
             let absent: Vec<Rank> = absent.map(|(other, _)| other).take(MOST_TOLD).collect();
-            if causes.is_empty() && !absent.is_empty() && processes[rank.index()].entered {
+            if hung && causes.is_empty() && !absent.is_empty() && processes[rank.index()].entered {
                 causes.push(format!("the fence waits for rank {}", list(absent)));
             }
             return causes;
