@@ -328,3 +328,10 @@ fn a_disconnect_from_an_unknown_peer_is_answered() {
     assert_eq!(subject.hear(9, Control::Disconnect { epoch: 4 }).0, [answer]);
     assert_eq!(subject.disconnect(9).0, []);
 }
+
+#[test]
+fn robust_takes_a_limited_member_of_its_partition() {
+    let mut limited = identity(1);
+    limited.pkey = 0x7fff;
+    assert_eq!(Subject::new(Library::Robust).0.check(&limited), Status::Ok);
+}

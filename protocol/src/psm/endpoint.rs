@@ -251,12 +251,16 @@ impl Endpoint {
 
     /// What this endpoint makes of another's description of itself.
     pub fn check(&self, other: &Identity) -> Status {
-        let checks_pkey = self.library == Library::Robust || self.me.pkey != Identity::DEFAULT_PKEY;
+        let pkey_differs = match self.library {
+            Library::Psm => self.me.pkey != Identity::DEFAULT_PKEY && other.pkey != self.me.pkey,
+            // The top bit only says whether a port is a full member of its partition.
+            Library::Robust => (other.pkey ^ self.me.pkey) & 0x7fff != 0,
+        };
         if other.version != self.me.version {
             Status::InvalidVersion
         } else if other.big_endian != self.me.big_endian && self.library == Library::Psm {
             Status::InvalidNode
-        } else if other.pkey != self.me.pkey && checks_pkey {
+        } else if pkey_differs {
             Status::InvalidPkey
         } else if other.uuid != self.me.uuid {
             Status::InvalidUuidKey
