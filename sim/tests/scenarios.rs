@@ -5,8 +5,8 @@ mod fixture;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use wireup_protocol::Rank;
-use wireup_protocol::job::{Outcome, RunResult};
+use wireup_protocol::job::{LinkInfo, Outcome, RunResult};
+use wireup_protocol::{Rank, Transport};
 
 const SEEDS: u64 = 8;
 /// How far to look for an outcome that is expected only sometimes.
@@ -69,8 +69,7 @@ fn facts(result: &RunResult) -> Vec<String> {
     let mut facts =
         vec![format!("outcome: {}", result.outcome), format!("links: {}", result.link_count)];
     if result.outcome == Outcome::Connected && result.link_count <= LINKS_LISTED {
-        let links = result.links.iter();
-        facts.extend(links.map(|l| format!("  {} - {}: {} - {}", l.a, l.b, l.a_addr, l.b_addr)));
+        facts.extend(result.links.iter().map(link));
     }
     facts.extend(result.failures.first().map(|failure| format!("reason: {}", failure.reason)));
     let mut explain = |what: &str, rank: Rank, peer: Option<Rank>, detail, cause: Option<&str>| {
@@ -93,4 +92,9 @@ fn facts(result: &RunResult) -> Vec<String> {
     let violations: BTreeSet<_> = result.violations.iter().map(|v| &v.name).collect();
     facts.extend(violations.iter().map(|name| format!("violation: {name}")));
     facts
+}
+
+fn link(LinkInfo { a, b, transport, a_addr, b_addr, .. }: &LinkInfo) -> String {
+    let kind = if *transport == Transport::Tcp { String::new() } else { format!("{transport} ") };
+    format!("  {a} - {b}: {kind}{a_addr} - {b_addr}")
 }
