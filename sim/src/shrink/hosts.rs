@@ -1,7 +1,5 @@
 //! Steps that drop hosts, ranks and interfaces, and mend what referred to them.
 
-use wireup_protocol::host::IpNet;
-
 use crate::Scenario;
 use crate::scenario::hosts::{address, counted_up, machines};
 use crate::scenario::names::Names;
@@ -128,10 +126,8 @@ fn single(kind: &HostSpec, nth: u32) -> HostSpec {
         let nth = if std::mem::take(&mut interface.same_on_all_hosts) { 0 } else { nth };
         for text in &mut interface.addrs {
             let (Ok(first), Ok(own)) = (address(text, 0), address(text, nth)) else { continue };
-            let written = |net: IpNet| {
-                own.label.as_ref().map_or(net.to_string(), |label| format!("{net} {label}"))
-            };
-            *text = written(own.net);
+            let net = own.net;
+            *text = own.label.as_ref().map_or(net.to_string(), |label| format!("{net} {label}"));
             for (route, _) in host
                 .routes
                 .iter_mut()
