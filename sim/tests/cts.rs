@@ -89,3 +89,28 @@ fn a_paused_rank_gives_no_account_of_a_hang() {
 fn a_refused_setting_is_not_blamed_on_the_fence() {
     assert_eq!(load("cts/stalling-queue-refused").run(0).failures[0].cause, None);
 }
+
+#[test]
+fn long_sends_vanish_where_the_switches_pass_less_than_a_packet() {
+    let outcome = |fabric, own, switches| {
+        let scenario = parse(&format!(
+            r#"
+            protocol = {{ name = "cts", profile = "openib" }}
+            workload.messages = ["8KiB"]
+            network.mtu = {switches}
+            time_limit = "1h"
+
+            [[hosts]]
+            name = "node"
+            count = 2
+            interfaces = [{{ name = "ib0", addrs = "10.1.0.1/24", rdma = "{fabric}", mtu = {own} }}]
+            "#
+        ));
+        scenario.run(0).outcome.to_string()
+    };
+    let outcomes =
+        |own, switches| ["infiniband", "roce", "iwarp"].map(|f| outcome(f, own, switches));
+    assert_eq!(outcomes(9000, 1500), ["connected", "error", "error"]);
+    assert_eq!(outcomes(9000, 4200), ["connected", "connected", "error"]);
+    assert_eq!(outcomes(1500, 1500), ["connected"; 3]);
+}

@@ -81,6 +81,13 @@ impl Fabric<'_> {
         way
     }
 
+    /// The smaller MTU of a trail's first and last interface.
+    pub(crate) fn mtu_of_ends(&self, trail: &Trail) -> u32 {
+        let ends = [trail.hops[0].from, trail.hops[trail.hops.len() - 1].to];
+        let [first, last] = ends.map(|nic| self.topology.interface(nic).mtu);
+        first.min(last)
+    }
+
     /// A router that cannot send a frame on says so, and the sender adapts. A switch or a
     /// receiving interface drops it without a word.
     pub(crate) fn black_hole(&self, trail: &Trail, peer_mtu: u32) -> Option<Obstacle> {

@@ -21,6 +21,8 @@ use crate::world::{Event, World};
 const CM_TIMEOUT: Micros = 4_294_967;
 const CM_RETRIES: u8 = 15;
 const RETRY_FOR_EVER: u8 = 7;
+/// What RoCE adds to a packet's payload, at most.
+const ROCE_HEADERS: u32 = 88;
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     pub(super) fn post(&mut self, end: End, packet: Packet) {
@@ -85,9 +87,10 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         if self.queue_pairs[end].way.0 != self.fabric.epoch() {
             let way = match self.queue_pairs.of(end).origin {
                 Origin::Stranger { .. } => Some(self.fabric.clear_way()),
-                Origin::Rank { .. } => {
-                    self.qp_trail(end).ok().map(|trail| self.fabric.way(&trail, 0))
-                }
+                Origin::Rank { .. } => self
+                    .qp_trail(end)
+                    .ok()
+                    .map(|trail| self.fabric.way(&trail, self.frame(end, &trail))),
             };
             self.queue_pairs[end].way = (self.fabric.epoch(), way);
         }
@@ -115,6 +118,19 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         Ok(trail)
     }
 
+    /// The largest frame that the two ends agree on. They know nothing of the switches between
+    /// them, except on InfiniBand, whose subnet manager does.
+    fn frame(&self, end: End, trail: &Trail) -> u32 {
+        let mtu = self.fabric.mtu_of_ends(trail);
+        match self.queue_pairs.of(end).fabric {
+            RdmaKind::Infiniband => 0,
+            RdmaKind::Roce => {
+                (1 << mtu.saturating_sub(ROCE_HEADERS).clamp(256, 4096).ilog2()) + ROCE_HEADERS
+            }
+            _ => mtu,
+        }
+    }
+
     fn launch_packet(&mut self, end: End) {
         let Some((posted_at, packet)) = self.queue_pairs[end].outbox.front() else { return };
         let (posted_at, len) =
@@ -130,6 +146,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             };
             return self.unanswered(end, self.qp_trail(end).err().map_or(Finding::Lost, finding));
         };
+        if way.swallows(len)
+            && let Ok(trail) = self.qp_trail(end)
+            && let Some(hole) = self.fabric.black_hole(&trail, self.frame(end, &trail))
+        {
+            return self.unanswered(end, Finding::Stalled(end.side, hole));
+        }
         match way.trip(&mut self.queue_pairs[end].dice) {
             (_, true) => self.unanswered(end, Finding::Lost),
             (time, false) => {
