@@ -189,6 +189,10 @@ impl Peer {
         for stale in self.search.update(candidates, &theirs, me_lower) {
             cx.streams.close(stale, cx.out);
         }
+        // A transport that connects and then carries nothing would win every race with its fallback.
+        if self.losses >= 2 && self.search.round == self.losses && self.search.has_fallback() {
+            return self.dial_the_rest(cx);
+        }
         self.search.phase = Phase::Planned;
         self.dial_due(cx);
         if self.search.is_dialling() {
@@ -206,9 +210,7 @@ impl Peer {
         {
             self.search.phase = Phase::Idle;
         } else if self.search.phase == Phase::Planned {
-            self.search.phase = Phase::Resting;
-            self.dial_due(cx);
-            cx.out.set_timer(Timer::Retry(cx.rank), self.search.back_off(!self.links.is_empty()));
+            self.dial_the_rest(cx);
         } else {
             self.look_up(cx);
         }
@@ -300,6 +302,12 @@ impl Peer {
             self.search.phase = Phase::Resting;
             cx.out.set_timer(Timer::Retry(cx.rank), self.search.back_off(false));
         }
+    }
+
+    fn dial_the_rest(&mut self, cx: &mut Context) {
+        self.search.phase = Phase::Resting;
+        self.dial_due(cx);
+        cx.out.set_timer(Timer::Retry(cx.rank), self.search.back_off(!self.links.is_empty()));
     }
 
     fn dial_due(&mut self, cx: &mut Context) {

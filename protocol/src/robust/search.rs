@@ -149,6 +149,10 @@ impl Search {
         if linked { rest } else { rest.min(Duration::from_secs(1)) }
     }
 
+    pub(super) fn has_fallback(&self) -> bool {
+        self.pairs.windows(2).any(|two| two[0].rail.exclusivity != two[1].rail.exclusivity)
+    }
+
     pub(super) fn is_dialling(&self) -> bool {
         self.pairs.iter().any(|pair| pair.dial.is_some())
     }
