@@ -30,8 +30,10 @@ pub(super) fn post(folder: &Path, invitation: &Invitation) -> Result<Posted, Err
 pub(super) fn read(folder: &Path) -> Result<Option<Invitation>, Error> {
     // Listing the folder makes NFS forget that the file was not there.
     let _ = std::fs::read_dir(folder).map(|mut entries| entries.next());
+    // It may come or go at any moment, so only a file that was there throughout is at fault.
+    let was_there = path_in(folder).exists();
     match read_private(&path_in(folder)) {
-        Err(_) if !path_in(folder).exists() => Ok(None),
+        Err(_) if !was_there || !path_in(folder).exists() => Ok(None),
         text => Ok(Invitation::decode(&text?)),
     }
 }
