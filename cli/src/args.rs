@@ -122,7 +122,7 @@ pub(crate) struct ShrinkArgs {
 pub(crate) struct RealArgs {
     /// The scenario. Under a launcher it needs no hosts
     pub(crate) file: PathBuf,
-    /// Start the scenario's ranks on this machine, and use loopback only
+    /// Start the scenario's ranks on this machine, and use only loopback and its own RDMA devices
     #[arg(long, conflicts_with = "rendezvous")]
     pub(crate) local: bool,
     /// Log each rank's inputs in this folder, for `wireup replay`
@@ -134,6 +134,12 @@ pub(crate) struct RealArgs {
     /// The key for a rendezvous address, in a file that only you can read [default: $WIREUP_JOB_KEY]
     #[arg(long, value_name = "FILE", requires = "rendezvous")]
     pub(crate) key_file: Option<PathBuf>,
+    /// Drop this share of datagrams instead of sending them
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
+    pub(crate) drop_datagrams: u8,
+    /// Make the end that accepts a queue pair this late in posting its receives
+    #[arg(long, value_name = "TIME", value_parser = wireup_sim::parse_duration)]
+    pub(crate) slow_accept: Option<Duration>,
     /// Call it a hang after this long, instead of the file's time limit
     #[arg(long, value_name = "TIME", value_parser = wireup_sim::parse_duration)]
     pub(crate) time_limit: Option<Duration>,

@@ -28,6 +28,12 @@ pub(crate) struct Printed<'a> {
 }
 
 pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
+    let describe = |description: &str, size: u32, loopback_only: bool| {
+        let mut job = describe(description, size, loopback_only)?;
+        (job.drop_datagrams, job.slow_accept) =
+            (f64::from(args.drop_datagrams) / 100.0, args.slow_accept);
+        Ok(job)
+    };
     if let Some(played) = Launch::as_child(&describe, args.record.clone()) {
         // Only the parent has anything to say about its own end.
         return played.map(|()| true).map_err(|error| {
@@ -39,6 +45,7 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
     let file = load(args).map_err(|failure| {
         if place.is_some_and(|place| place.rank != Rank(0)) { failure.silenced() } else { failure }
     })?;
+    check_devices(&file)?;
     let description = file.to_toml();
     let mut launch = Launch::new(&description, &describe);
     launch.record.clone_from(&args.record);
@@ -64,6 +71,11 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
     show(&file, &mut result, None, args.json)?;
     if launch.interrupted.load(Ordering::Relaxed) {
         return Err(Failure::interrupted("the job was stopped, and no rank is left running"));
+    }
+    if result.run.failures.iter().any(|failure| failure.reason == Reason::LockedMemory) {
+        return Err(Failure::environment(
+            "RDMA buffers need locked memory: raise `ulimit -l` (for Slurm, also slurmd's LimitMEMLOCK), or ask for fewer buffers in btl_openib_receive_queues",
+        ));
     }
     Ok(result.run.passed)
 }
@@ -93,18 +105,31 @@ fn load(args: &RealArgs) -> Result<JobFile, Failure> {
     if let Some(profile) = &args.profile {
         file = file.with_profile(profile)?;
     }
-    if file.settings()?.profile.protocol == "cts" {
-        return Err(Failure::environment(
-            "the cts protocol needs RDMA devices, and this wireup drives only sockets; `wireup run` simulates it",
-        ));
-    }
+
     Ok(args.time_limit.into_iter().fold(file, JobFile::with_time_limit))
+}
+
+/// The other protocols do without.
+fn check_devices(file: &JobFile) -> Result<(), Failure> {
+    let lack = if file.settings()?.profile.protocol != "cts" {
+        return Ok(());
+    } else if !cfg!(feature = "verbs") {
+        "this wireup was built without them. Install libibverbs-dev, librdmacm-dev and libclang-dev, and build with `--features verbs`"
+    } else if wireup_real::rdma_devices().is_empty() {
+        "this host has none with an IP address. Check `rdma link`, and that the rdma_ucm module and the device's provider library are installed"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::environment(format!(
+        "the cts protocol needs RDMA devices, and {lack}. `wireup run` simulates it"
+    )))
 }
 
 fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<Builtin>, Error> {
     let bad = |error: &dyn std::fmt::Display| Error::BadInput(error.to_string());
     let file = JobFile::parse(description).map_err(|error| bad(&error))?;
     let mut settings = file.settings().map_err(|error| bad(&error))?;
+    settings.iwarp_within_host = loopback_only;
     if loopback_only {
         for (key, value) in [
             ("btl_tcp_if_include", "lo"),

@@ -185,6 +185,8 @@ pub struct Settings {
     pub backlog: Option<u32>,
     /// How long a `robust` profile waits without progress before it gives a peer up.
     pub deadline: Duration,
+    /// Lifts `openib`'s refusal of iWARP peers on its own host, so that one machine can run it.
+    pub iwarp_within_host: bool,
 }
 
 impl Settings {
@@ -196,6 +198,7 @@ impl Settings {
             psm: psm::Options::default(),
             backlog: None,
             deadline: Duration::from_secs(30),
+            iwarp_within_host: false,
         }
     }
 }

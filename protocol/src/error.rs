@@ -78,6 +78,8 @@ pub enum Reason {
     Stalled,
     /// Descriptors or ports ran out.
     Resources,
+    /// Memory could not be locked for an RDMA device.
+    LockedMemory,
     /// The peer broke the protocol, or speaks another version.
     Protocol,
     /// The settings cannot work.

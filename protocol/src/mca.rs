@@ -123,6 +123,11 @@ impl Mca {
         self.number("btl_tcp_links")
     }
 
+    /// The first of `btl_openib_receive_queues`, if that is set and is a per-peer queue.
+    pub fn receive_queue(&self) -> Option<Queue> {
+        self.receive_queue.flatten()
+    }
+
     pub(crate) fn number(&self, key: &str) -> u32 {
         let default = || NUMBERS.iter().find(|entry| entry.0 == key).expect("a listed parameter").3;
         self.numbers.get(key).copied().unwrap_or_else(default)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use wireup_protocol::host::{Host, Interface};
 use wireup_protocol::job::{Expect, Workload};
 use wireup_protocol::mca::Mca;
 use wireup_protocol::{Node, Shared};
@@ -21,6 +22,10 @@ pub struct Job<N: Node> {
     pub deadline: Duration,
     /// The filters that choose each rank's fixed address, and the number of links that a rail may have.
     pub mca: Mca,
+    /// The share of datagrams, from 0 to 1, that each rank drops instead of sending.
+    pub drop_datagrams: f64,
+    /// The end that accepts a queue pair hears this much later that it is established, and so is late to post receives.
+    pub slow_accept: Option<Duration>,
 }
 
 impl<N: Node> Job<N> {
@@ -34,6 +39,23 @@ impl<N: Node> Job<N> {
             time_limit,
             deadline,
             mca: Mca::default(),
+            drop_datagrams: 0.0,
+            slow_accept: None,
+        }
+    }
+
+    pub(crate) fn rdma_options(&self, host: &Host) -> RdmaOptions {
+        const ROOM_FOR_ANY_DEFAULT: u32 = 512;
+        let needed = self.mca.receive_queue().map_or(0, |queue| queue.num + queue.reserve + 1);
+        let lacks_ipv4 = |interface: &Interface| interface.nets().all(|net| net.addr().is_ipv6());
+        RdmaOptions {
+            receives: needed.max(ROOM_FOR_ANY_DEFAULT),
+            ipv6: host
+                .interfaces
+                .iter()
+                .filter(|interface| interface.rdma.is_some())
+                .any(lacks_ipv4),
+            slow_accept: self.slow_accept,
         }
     }
 
@@ -46,6 +68,17 @@ impl<N: Node> Job<N> {
             links_per_rail: self.mca.links(),
         }
     }
+}
+
+/// The part of a job that a rank's queue pairs need.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "verbs"), expect(dead_code))]
+pub(crate) struct RdmaOptions {
+    /// How many may be posted at a time.
+    pub(crate) receives: u32,
+    /// Whether a device is known only by an IPv6 address.
+    pub(crate) ipv6: bool,
+    pub(crate) slow_accept: Option<Duration>,
 }
 
 /// The part of a job that the coordinator needs.

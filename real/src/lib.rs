@@ -1,4 +1,4 @@
-//! Runs the protocols of [`wireup_protocol`] over real sockets. It makes no protocol decision.
+//! Runs the protocols of [`wireup_protocol`] over real sockets and verbs. It makes no protocol decision.
 //!
 //! Each rank is a process with a driver for its node. Apart from the network under test, each keeps
 //! one control connection to a coordinator, which passes cards round, hands out turns and holds the
@@ -20,6 +20,7 @@ mod record;
 mod result;
 
 pub use error::Error;
+pub use host::rdma_devices;
 pub use job::Job;
 pub use record::{Divergence, Recording, Replay};
 pub use result::{ConnectTimes, DeadRail, PairTime, RealResult};

@@ -114,7 +114,11 @@ impl OpenibBtl {
     }
 
     pub(super) fn reaches_own_host(&self) -> bool {
-        self.devices.iter().any(|device| device.fabric != RdmaKind::Iwarp)
+        self.devices.iter().any(|device| self.reaches_own_host_over(device))
+    }
+
+    fn reaches_own_host_over(&self, device: &Device) -> bool {
+        device.fabric != RdmaKind::Iwarp || self.settings.iwarp_within_host
     }
 
     /// Gives each device the first free one of the peer's on its subnet, and returns those that got one.
@@ -125,7 +129,7 @@ impl OpenibBtl {
         for (module, own) in self.devices.iter().enumerate() {
             let fits =
                 |other: &Device| other.fabric == own.fabric && own.net.contains(&other.net.addr());
-            let declined = own.fabric == RdmaKind::Iwarp && card.host == self.boot.host.name;
+            let declined = card.host == self.boot.host.name && !self.reaches_own_host_over(own);
             if let Some(at) = theirs.iter().position(fits).filter(|_| !declined) {
                 let to = SocketAddr::new(theirs.remove(at).net.addr(), port);
                 let initiator = (own.net.addr(), Some(port)) > (to.ip(), self.port);

@@ -7,8 +7,8 @@ use crate::wire::Malformed;
 use crate::{Bytes, Rank};
 
 const MAGIC: u16 = u16::from_be_bytes(*b"WP");
-/// With the headers, a datagram fits the 1,024 bytes that RoCE allows on Ethernet.
-pub(super) const LARGEST_PIECE: usize = 960;
+/// With the headers, and 16 bytes for a driver's own, a datagram fits the 1,024 bytes that RoCE allows on Ethernet.
+pub(super) const LARGEST_PIECE: usize = 944;
 
 /// What an endpoint says of itself in every datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

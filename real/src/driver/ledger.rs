@@ -55,9 +55,26 @@ impl Ledger {
                 if let Some(connection) = self.connections.get_mut(&Link::Stream(stream)) {
                     connection.own = Some(local.ip());
                     connection.name.iter_mut().for_each(|(_, port)| *port = local.port());
-                    self.dials.extend(connection.dial.map(|dial| (dial, None)));
                 }
+                self.got_through(Link::Stream(stream));
             }
+            Input::CmRequest { qp, local, .. } => {
+                let connection = Connection {
+                    own: Some(local.ip()),
+                    name: Some((local, 0)),
+                    ..Connection::default()
+                };
+                self.connections.insert(Link::QueuePair(qp), connection);
+            }
+            Input::CmEstablished { qp, .. } => self.got_through(Link::QueuePair(qp)),
+            // A rejection is an answer, and some protocols dial in order to get one.
+            Input::CmRejected { qp, ref private } if private.iter().any(|&byte| byte != 0) => {
+                self.got_through(Link::QueuePair(qp));
+                self.died(Link::QueuePair(qp), None);
+            }
+            Input::CmRejected { qp, .. } => self.died(Link::QueuePair(qp), Some(NetError::Refused)),
+            Input::CmFailed { qp, error } => self.died(Link::QueuePair(qp), Some(error)),
+            Input::CmDisconnected { qp } => self.died(Link::QueuePair(qp), None),
             Input::DialFailed { stream, error, .. } => self.died(Link::Stream(stream), Some(error)),
             Input::End { stream } | Input::Broken { stream, .. } => {
                 self.died(Link::Stream(stream), None)
@@ -69,13 +86,13 @@ impl Ledger {
     pub(super) fn output<T>(&mut self, now: Stamp, output: &Output<T>) {
         match *output {
             Output::Dial { stream, peer, to, from } => {
-                let dial = Dial { peer, from, to: to.ip() };
-                self.account.first_dial.get_or_insert(now);
-                self.dials.entry(dial).or_insert(Some(None));
-                self.connections.insert(
-                    Link::Stream(stream),
-                    Connection { dial: Some(dial), name: Some((to, 0)), ..Connection::default() },
-                );
+                self.dialled(now, Link::Stream(stream), peer, from, to)
+            }
+            Output::CmConnect { qp, peer, to, from, .. } => {
+                self.dialled(now, Link::QueuePair(qp), peer, Some(from), to)
+            }
+            Output::CloseQp { qp } | Output::CmReject { qp, .. } => {
+                _ = self.connections.remove(&Link::QueuePair(qp))
             }
             Output::SendTo { .. } => _ = self.account.first_dial.get_or_insert(now),
             Output::Close { stream } => _ = self.connections.remove(&Link::Stream(stream)),
@@ -129,6 +146,31 @@ impl Ledger {
         self.account.failed_dials =
             self.dials.into_iter().filter_map(|(dial, fate)| Some((dial, fate?))).collect();
         self.account
+    }
+
+    fn dialled(
+        &mut self,
+        now: Stamp,
+        handle: Link,
+        peer: Rank,
+        from: Option<IpAddr>,
+        to: SocketAddr,
+    ) {
+        let dial = Dial { peer, from, to: to.ip() };
+        self.account.first_dial.get_or_insert(now);
+        self.dials.entry(dial).or_insert(Some(None));
+        let connection = Connection {
+            dial: Some(dial),
+            own: from,
+            name: Some((to, 0)),
+            ..Connection::default()
+        };
+        self.connections.insert(handle, connection);
+    }
+
+    fn got_through(&mut self, handle: Link) {
+        let dial = self.connections.get(&handle).and_then(|connection| connection.dial);
+        self.dials.extend(dial.map(|dial| (dial, None)));
     }
 
     fn died(&mut self, handle: Link, error: Option<NetError>) {

@@ -2,6 +2,8 @@
 
 mod ledger;
 mod process;
+#[cfg_attr(not(feature = "verbs"), path = "rdma/absent.rs")]
+mod rdma;
 mod sockets;
 mod stream;
 mod timers;
@@ -51,7 +53,7 @@ pub(crate) async fn run<N: Node, S: Net>(job: &Job<N>, surroundings: Surrounding
         host: boot.host.clone(),
         fixed_address,
     }));
-    let mut sockets = Sockets::new(net);
+    let mut sockets = Sockets::new(net, job.rdma_options(&boot.host));
     let account = loop {
         match uplink.down.recv().await {
             None => return false,
@@ -77,6 +79,7 @@ pub(crate) async fn run<N: Node, S: Net>(job: &Job<N>, surroundings: Surrounding
                     answers,
                     outputs,
                     activity: 0,
+                    drop_datagrams: job.drop_datagrams,
                 };
                 let Some(account) = driver.run().await else { return false };
                 break account;
@@ -104,6 +107,7 @@ struct Driver<'a, N: Node, S: Net> {
     answers: VecDeque<Input<N::Timer>>,
     outputs: Vec<Output<N::Timer>>,
     activity: u64,
+    drop_datagrams: f64,
 }
 
 impl<N: Node, S: Net> Driver<'_, N, S> {
@@ -197,6 +201,12 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
                 detail,
             });
         }
+        if let Some(detail) = self.sockets.rdma.shortage.take() {
+            // First, because whatever the node made of it is only a consequence.
+            self.process
+                .reports
+                .insert(0, Report::Failed { peer: None, reason: Reason::LockedMemory, detail });
+        }
         std::mem::take(&mut self.process.reports)
             .into_iter()
             .for_each(|report| self.tell(Up::Report(report)));
@@ -229,8 +239,14 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
                 .push_back(Input::Verified { token, valid: self.key.verify(&data, &mac) }),
             Output::SetTimer { timer, after } => self.timers.set(timer, after),
             Output::CancelTimer { timer } => self.timers.cancel(&timer),
+            Output::SendTo { .. } if self.drops_datagram() => {}
             output => self.sockets.perform(output, &mut self.process.inputs),
         }
+    }
+
+    fn drops_datagram(&mut self) -> bool {
+        let mut draw = || u128::from_be_bytes((self.nonces)()) as f64 / u128::MAX as f64;
+        self.drop_datagrams > 0.0 && draw() < self.drop_datagrams
     }
 
     /// If the coordinator has gone, the other direction shows it.

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::StreamExt;
-use wireup_protocol::{
-    DatagramAddr, Input, ListenerId, NetError, Output, Port, SocketId, StreamId,
-};
+use wireup_protocol::{DatagramAddr, Input, ListenerId, Output, Port, SocketId, StreamId};
 
+use super::rdma::Rdma;
 use super::stream::Stream;
 use super::wakers::{Source, Woken};
+use crate::job::RdmaOptions;
 use crate::net::{Datagrams, Listener, Net, net_error};
 
 pub(super) struct Sockets<S: Net> {
     net: S,
+    pub(super) rdma: Rdma,
     pub(super) woken: Arc<Woken>,
     listeners: BTreeMap<ListenerId, (Listener<S::Stream>, Waker)>,
     streams: BTreeMap<StreamId, Stream<S::Stream>>,
@@ -31,10 +32,12 @@ pub(super) struct Sockets<S: Net> {
 }
 
 impl<S: Net> Sockets<S> {
-    pub(super) fn new(net: S) -> Self {
+    pub(super) fn new(net: S, options: RdmaOptions) -> Self {
+        let woken = Arc::default();
         Self {
             net,
-            woken: Arc::default(),
+            rdma: Rdma::new(options, &woken),
+            woken,
             listeners: BTreeMap::new(),
             streams: BTreeMap::new(),
             lingering: Vec::new(),
@@ -50,7 +53,7 @@ impl<S: Net> Sockets<S> {
     pub(super) fn perform<T>(&mut self, output: Output<T>, inputs: &mut VecDeque<Input<T>>) {
         match output {
             Output::Listen { listener, port, backlog } => {
-                let opened = self.listen(port, backlog);
+                let opened = on_first_free(port, |port| self.net.listen(port, backlog));
                 inputs.push_back(Input::Bound {
                     listener,
                     port: opened.as_ref().map(|opened| opened.port).map_err(net_error),
@@ -61,6 +64,7 @@ impl<S: Net> Sockets<S> {
             Output::CloseListener { listener } => {
                 inputs.retain(|input| !matches!(input, Input::Bound { listener: bound, .. } if *bound == listener));
                 self.listeners.remove(&listener);
+                self.rdma.perform(output, inputs);
             }
             Output::Dial { stream, to, from, .. } => {
                 let dial = self.net.dial(to, from);
@@ -92,24 +96,12 @@ impl<S: Net> Sockets<S> {
                 let waker = self.watch(Source::Socket(socket));
                 self.datagrams.extend(opened.map(|opened| (socket, (opened, waker))));
             }
-            Output::SendTo { socket, to, bytes } => {
-                if let (Some((opened, _)), Ok(port)) =
-                    (self.datagrams.get(&socket), u16::try_from(to.port))
-                {
-                    (opened.send)(&bytes, SocketAddr::new(to.ip, port));
+            Output::SendTo { socket, to, bytes } if self.datagrams.contains_key(&socket) => {
+                if let Ok(port) = u16::try_from(to.port) {
+                    (self.datagrams[&socket].0.send)(&bytes, SocketAddr::new(to.ip, port));
                 }
             }
-            // No interface has an RDMA device here, so these fail as they would on such a host.
-            Output::Bind { socket, .. } => inputs.push_back(Input::DatagramBound {
-                socket,
-                address: Err(NetError::AddressNotAvailable),
-            }),
-            Output::CmListen { listener, .. } => inputs
-                .push_back(Input::Bound { listener, port: Err(NetError::AddressNotAvailable) }),
-            Output::CmConnect { qp, .. } => {
-                inputs.push_back(Input::CmFailed { qp, error: NetError::AddressNotAvailable })
-            }
-            _ => {}
+            output => self.rdma.perform(output, inputs),
         }
     }
 
@@ -161,26 +153,13 @@ impl<S: Net> Sockets<S> {
                     bytes,
                 })
             }
+            #[cfg(feature = "verbs")]
+            Source::Rdma(source) => self.rdma.poll(source),
             Source::Lingering => {
                 self.lingering.retain_mut(|stream| !stream.flush());
                 None
             }
         }
-    }
-
-    fn listen(&self, port: Port, backlog: u32) -> io::Result<Listener<S::Stream>> {
-        let (first, last) = match port {
-            Port::Exactly(port) => (port, port),
-            Port::FirstFreeFrom(first) => (first, u16::MAX),
-            _ => (0, 0),
-        };
-        let is_taken = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied)
-        };
-        let mut tries = (first..=last).map(|port| self.net.listen(port, backlog));
-        tries
-            .find(|opened| !opened.as_ref().is_err_and(is_taken))
-            .unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
     }
 
     fn adopt(&mut self, open: S::Stream) -> StreamId {
@@ -216,4 +195,23 @@ impl<S: Net> Sockets<S> {
         self.woken.push(source);
         self.woken.waker(source)
     }
+}
+
+/// Opens a listener of either kind on the first port that `port` allows and that is free.
+pub(super) fn on_first_free<L>(
+    port: Port,
+    open: impl FnMut(u16) -> io::Result<L>,
+) -> io::Result<L> {
+    let (first, last) = match port {
+        Port::Exactly(port) => (port, port),
+        Port::FirstFreeFrom(first) => (first, u16::MAX),
+        _ => (0, 0),
+    };
+    let is_taken = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied)
+    };
+    let mut tries = (first..=last).map(open);
+    tries
+        .find(|opened| !opened.as_ref().is_err_and(is_taken))
+        .unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
 }

@@ -15,6 +15,8 @@ pub(super) enum Source {
     Socket(SocketId),
     /// The streams that are closed but still have bytes to send.
     Lingering,
+    #[cfg(feature = "verbs")]
+    Rdma(super::rdma::Source),
 }
 
 #[derive(Default)]

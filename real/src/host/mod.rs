@@ -1,5 +1,7 @@
 //! This host as a node sees it.
 
+#[cfg(feature = "verbs")]
+mod devices;
 #[cfg(target_os = "linux")]
 mod netlink;
 
@@ -19,7 +21,14 @@ pub(crate) struct ThisHost {
 impl ThisHost {
     #[cfg(target_os = "linux")]
     pub(crate) fn read() -> Result<Self, Error> {
-        netlink::read().map_err(crate::error::cannot("read this host's interfaces and routes"))
+        let this =
+            netlink::read().map_err(crate::error::cannot("read this host's interfaces and routes"));
+        #[cfg(feature = "verbs")]
+        let this = this.map(|mut this| {
+            devices::find(&mut this.host.interfaces);
+            this
+        });
+        this
     }
 
     #[cfg(not(target_os = "linux"))]
@@ -29,12 +38,27 @@ impl ThisHost {
         ))
     }
 
-    /// The host with nothing but 127.0.0.1.
+    /// The host with nothing but 127.0.0.1 and its RDMA devices.
     pub(crate) fn loopback_only() -> Self {
         let mut loopback = Interface::loopback();
         loopback.addresses.retain(|address| address.net.addr().is_ipv4());
-        Self { host: named(vec![loopback]), scopes: BTreeMap::new() }
+        let interfaces = [vec![loopback], Self::rdma_interfaces()].concat();
+        Self { host: named(interfaces), scopes: BTreeMap::new() }
     }
+
+    pub(crate) fn rdma_interfaces() -> Vec<Interface> {
+        let this = cfg!(feature = "verbs").then(Self::read).and_then(Result::ok);
+        let interfaces = this.into_iter().flat_map(|this| this.host.interfaces);
+        interfaces.filter(|interface| interface.rdma.is_some()).collect()
+    }
+}
+
+/// The names of this host's RDMA devices that have an address. Without the `verbs` feature there are none.
+pub fn rdma_devices() -> Vec<String> {
+    ThisHost::rdma_interfaces()
+        .into_iter()
+        .filter_map(|interface| Some(interface.rdma?.device))
+        .collect()
 }
 
 fn named(interfaces: Vec<Interface>) -> Host {

@@ -1,0 +1,262 @@
+//! A rank's RDMA listeners, queue pairs and datagram queues, behind the handles of its node.
+
+mod connection;
+mod datagrams;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use rustix::io::Errno;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use wireup_protocol::{Bytes, DatagramAddr, Input, ListenerId, Output, Port, QpId, SocketId};
+use wireup_verbs::{Channel, Completion, Event, EventKind, Id, IdKey, QueuePair, Service};
+
+use self::connection::Connection;
+use self::datagrams::Datagrams;
+use super::wakers::{self, Woken};
+use crate::job::RdmaOptions;
+use crate::net::net_error;
+
+const BACKLOG: i32 = 1024;
+/// InfiniBand pads private data, to a length that depends on the message.
+const MOST_PRIVATE: usize = 56;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Source {
+    Manager,
+    QueuePair(QpId),
+    Socket(SocketId),
+}
+
+pub(super) struct Rdma {
+    options: RdmaOptions,
+    woken: Arc<Woken>,
+    /// Opened when first needed, so a job that uses only sockets touches no device.
+    manager: Option<AsyncFd<Channel>>,
+    listeners: BTreeMap<ListenerId, Id>,
+    connections: BTreeMap<QpId, Connection>,
+    handles: BTreeMap<IdKey, QpId>,
+    sockets: BTreeMap<SocketId, Datagrams>,
+    /// Memory could not be locked. That ends the job, since no protocol can mend it.
+    pub(super) shortage: Option<String>,
+}
+
+impl Rdma {
+    pub(super) fn new(options: RdmaOptions, woken: &Arc<Woken>) -> Self {
+        Self {
+            options,
+            woken: Arc::clone(woken),
+            manager: None,
+            listeners: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            handles: BTreeMap::new(),
+            sockets: BTreeMap::new(),
+            shortage: None,
+        }
+    }
+
+    /// Carries out a request. Answers that are known at once go to `inputs`.
+    pub(super) fn perform<T>(&mut self, output: Output<T>, inputs: &mut VecDeque<Input<T>>) {
+        match output {
+            Output::CmListen { listener, port } => {
+                let opened = self.listen(port);
+                let port = opened.as_ref().map(|id| id.addresses().0.port()).map_err(net_error);
+                inputs.push_back(Input::Bound { listener, port });
+                self.listeners.extend(opened.map(|id| (listener, id)));
+            }
+            Output::CloseListener { listener } => _ = self.listeners.remove(&listener),
+            Output::CmConnect { qp, to, from, private, params, .. } => {
+                let id = self.bound(Service::Reliable, SocketAddr::new(from, 0));
+                match id.and_then(|id| id.resolve_address(to).map(|()| id)) {
+                    Ok(id) => {
+                        self.keep(qp, Connection::dialling(id, private, params, self.options))
+                    }
+                    Err(error) => {
+                        inputs.push_back(Input::CmFailed { qp, error: net_error(&error) })
+                    }
+                }
+            }
+            Output::CmAccept { qp, private, params } => {
+                self.on_connection(qp, |connection| connection.accept(&private, params))
+            }
+            Output::PostReceives { qp, count, size } => {
+                self.on_connection(qp, |connection| connection.post_receives(count, size))
+            }
+            Output::PostSend { qp, bytes } => {
+                self.on_connection(qp, |connection| connection.post_send(bytes))
+            }
+            Output::CmReject { qp, private } => {
+                // If this fails, closing the identifier rejects the request too.
+                let _ = self.close(qp).map(|connection| connection.id.reject(&private));
+            }
+            Output::CloseQp { qp } => {
+                inputs
+                    .retain(|input| !matches!(input, Input::CmFailed { qp: of, .. } if *of == qp));
+                self.close(qp);
+            }
+            Output::Bind { socket, ip, .. } => {
+                let opened = self.channel().and_then(|channel| Datagrams::open(channel, ip));
+                let address = opened.as_ref().map(Datagrams::address).map_err(|error| {
+                    self.note_shortage(error);
+                    net_error(error)
+                });
+                inputs.push_back(Input::DatagramBound { socket, address });
+                self.sockets.extend(opened.map(|opened| (socket, opened)));
+                self.wake(Source::Socket(socket));
+            }
+            Output::SendTo { socket, to, bytes } => self.send_to(socket, to, &bytes),
+            _ => {}
+        }
+    }
+
+    /// The next thing to tell the node about `source`, if there is one.
+    pub(super) fn poll<T>(&mut self, source: Source) -> Option<Input<T>> {
+        let waker = self.waker(source);
+        let cx = &mut Context::from_waker(&waker);
+        match source {
+            Source::Manager => loop {
+                let event = self.next_event(cx)?;
+                if let Some(request) = self.dispatch(event) {
+                    return Some(request);
+                }
+            },
+            Source::QueuePair(qp) => {
+                let input = self.connections.get_mut(&qp)?.poll(qp, cx);
+                self.on_connection(qp, Connection::send_waiting);
+                input
+            }
+            Source::Socket(socket) => {
+                let received = self.sockets.get_mut(&socket)?.poll(cx);
+                let (from, bytes) =
+                    received.inspect_err(|error| self.note_shortage(error)).ok()??;
+                Some(Input::Datagram { socket, from, bytes })
+            }
+        }
+    }
+
+    fn next_event(&self, cx: &mut Context<'_>) -> Option<Event> {
+        loop {
+            let Poll::Ready(Ok(mut ready)) = self.manager.as_ref()?.poll_read_ready(cx) else {
+                return None;
+            };
+            // An error other than an empty queue has used its event up, so the next can be read.
+            if let Ok(Ok(event)) = ready.try_io(|channel| channel.get_ref().next_event()) {
+                return Some(event);
+            }
+        }
+    }
+
+    fn dispatch<T>(&mut self, Event { id: key, kind, mut private }: Event) -> Option<Input<T>> {
+        private.truncate(MOST_PRIVATE);
+        let private = Bytes::from(private);
+        if let EventKind::Request(id) = kind {
+            let (&listener, _) = self.listeners.iter().find(|(_, id)| id.key() == key)?;
+            let qp = (1..).step_by(2).map(QpId).find(|qp| !self.connections.contains_key(qp))?;
+            let (local, remote) = id.addresses();
+            self.keep(qp, Connection::requested(id, self.options));
+            return Some(Input::CmRequest { listener, qp, local, remote, private });
+        }
+        if let Some(&qp) = self.handles.get(&key) {
+            self.on_connection(qp, |connection| connection.hear(kind, private));
+            self.wake(Source::QueuePair(qp));
+        } else if let Some(socket) = self.sockets.values_mut().find(|socket| socket.awaits(key)) {
+            socket.hear(key, &kind).unwrap_or_else(|error| self.note_shortage(&error));
+        }
+        None
+    }
+
+    fn channel(&mut self) -> io::Result<Channel> {
+        if let Some(manager) = &self.manager {
+            return Ok(manager.get_ref().clone());
+        }
+        let channel = Channel::open()?;
+        self.manager = Some(AsyncFd::with_interest(channel.clone(), Interest::READABLE)?);
+        self.wake(Source::Manager);
+        Ok(channel)
+    }
+
+    fn bound(&mut self, service: Service, address: SocketAddr) -> io::Result<Id> {
+        Id::bound(&self.channel()?, service, address)
+    }
+
+    fn listen(&mut self, port: Port) -> io::Result<Id> {
+        // Where it is needed, the IPv6 wildcard takes both families.
+        let everywhere: IpAddr = if self.options.ipv6 {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        super::sockets::on_first_free(port, |port| {
+            let id = self.bound(Service::Reliable, SocketAddr::new(everywhere, port))?;
+            id.listen(BACKLOG).map(|()| id)
+        })
+    }
+
+    fn send_to(&mut self, socket: SocketId, to: DatagramAddr, bytes: &[u8]) {
+        if let Some(Err(error)) = self.sockets.get_mut(&socket).map(|open| open.send(to, bytes)) {
+            self.note_shortage(&error);
+        }
+    }
+
+    fn keep(&mut self, qp: QpId, connection: Connection) {
+        self.handles.insert(connection.id.key(), qp);
+        self.connections.insert(qp, connection);
+    }
+
+    fn close(&mut self, qp: QpId) -> Option<Connection> {
+        self.connections.remove(&qp).inspect(|closed| _ = self.handles.remove(&closed.id.key()))
+    }
+
+    /// An error ends the connection, and the node hears of it as of any other end.
+    fn on_connection(&mut self, qp: QpId, act: impl FnOnce(&mut Connection) -> io::Result<()>) {
+        let Some(connection) = self.connections.get_mut(&qp) else { return };
+        if let Err(error) = act(connection) {
+            connection.break_off(&error);
+            self.note_shortage(&error);
+            self.wake(Source::QueuePair(qp));
+        }
+    }
+
+    fn note_shortage(&mut self, error: &io::Error) {
+        if is_shortage(error) {
+            let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
+            let limit = limit.map_or("none".to_owned(), |bytes| format!("{} KiB", bytes >> 10));
+            self.shortage = Some(format!("cannot lock memory for its buffers (limit: {limit})"));
+        }
+    }
+
+    fn waker(&self, source: Source) -> Waker {
+        self.woken.waker(wakers::Source::Rdma(source))
+    }
+
+    fn wake(&self, source: Source) {
+        self.woken.push(wakers::Source::Rdma(source));
+    }
+}
+
+/// The kernel answers EPERM when the limit is zero.
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOMEM | Errno::PERM))
+}
+
+/// A queue pair whose completions wake the event loop.
+type Watched = AsyncFd<QueuePair>;
+
+fn watched(id: &Id, service: Service, receives: u32) -> io::Result<Watched> {
+    AsyncFd::with_interest(QueuePair::new(id, service, receives)?, Interest::READABLE)
+}
+
+fn next_completion(queues: &mut Watched, cx: &mut Context<'_>) -> Option<Completion> {
+    loop {
+        if let Some(completion) = queues.get_mut().next_completion() {
+            return Some(completion);
+        }
+        let Poll::Ready(Ok(mut ready)) = queues.poll_read_ready_mut(cx) else { return None };
+        ready.clear_ready();
+        ready.get_inner_mut().rearm().ok()?;
+    }
+}
