@@ -36,9 +36,10 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
     }
     let place = if args.local { None } else { Place::from_environment()? };
     // Every rank reads the same file, and one complaint about it is enough.
-    let file = load(args).map_err(|failure| {
+    let once = |failure: Failure| {
         if place.is_some_and(|place| place.rank != Rank(0)) { failure.silenced() } else { failure }
-    })?;
+    };
+    let file = load(args).map_err(once)?;
     let description = file.to_toml();
     let mut launch = Launch::new(&description, &describe);
     launch.record.clone_from(&args.record);
@@ -50,9 +51,10 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
         return Err(nothing_to_run(args));
     };
     // Checked here, where an error can name its line.
-    file.workload(size)?;
+    file.workload(size).map_err(|error| once(error.into()))?;
+    let meeting = meeting(args).map_err(once)?;
 
-    let mut result = match place.map(|place| (place.rank, launch.as_rank(place, &meeting(args)))) {
+    let mut result = match place.map(|place| (place.rank, launch.as_rank(place, &meeting))) {
         None => launch.local(size.get(), &std::env::args_os().skip(1).collect::<Vec<_>>())?,
         Some((_, Ok(Some(result)))) => result,
         Some((_, Ok(None))) => return Ok(true),
@@ -70,7 +72,12 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
 
 pub(crate) fn replay(args: &ReplayArgs) -> Result<bool, Failure> {
     let recording = Recording::open(&args.dir)?;
-    let mut file = JobFile::parse(recording.description())?;
+    let mut file = JobFile::parse(recording.description()).map_err(|error| {
+        Failure::bad_input(format!(
+            "the job recorded in {} is damaged: {error}",
+            args.dir.display()
+        ))
+    })?;
     if let Some(profile) = &args.profile {
         file = file.with_profile(profile)?;
     }
@@ -124,18 +131,23 @@ fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<Bui
 }
 
 /// `host:port` is an address, and anything else a folder.
-fn meeting(args: &RealArgs) -> Meeting {
+fn meeting(args: &RealArgs) -> Result<Meeting, Failure> {
     let is_address = |text: &str| {
         !text.contains('/')
             && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
     };
-    match &args.rendezvous {
+    Ok(match &args.rendezvous {
         Some(address) if is_address(address) => {
             Meeting::Address { address: address.clone(), key_file: args.key_file.clone() }
         }
+        Some(folder) if args.key_file.is_some() => {
+            return Err(Failure::bad_input(format!(
+                "--key-file is for a rendezvous at host:port, and `{folder}` is a folder"
+            )));
+        }
         Some(folder) => Meeting::Folder(Path::new(folder).to_owned()),
         None => Meeting::Automatic,
-    }
+    })
 }
 
 fn nothing_to_run(args: &RealArgs) -> Failure {
@@ -157,6 +169,7 @@ fn without_rank_0(job: &Job<Builtin>, detail: String) -> RealResult {
     verdict.report(Rank(0), Report::Failed { peer: None, reason: Reason::Crashed, detail });
     let mut result = RealResult::default();
     result.run = verdict.conclude(Ending::default(), |_, _| Vec::new());
+    result.hosts = vec![None; job.workload.size() as usize];
     "real".clone_into(&mut result.run.engine);
     job.expect.judge(&mut result.run);
     result

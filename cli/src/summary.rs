@@ -38,7 +38,8 @@ pub(crate) fn real_summary(
 ) -> String {
     let mut lines: Vec<String> = description.map(str::to_owned).into_iter().collect();
     let hosts: BTreeSet<&str> = result.hosts.iter().flatten().map(|host| &*host.name).collect();
-    let place = format!("{} on {}", count(result.hosts.len(), "rank"), count(hosts.len(), "host"));
+    let mut place = count(result.hosts.len(), "rank");
+    place.extend((!hosts.is_empty()).then(|| format!(" on {}", count(hosts.len(), "host"))));
     let how = if replay.is_some() { "replayed" } else { "real sockets" };
     lines.push(format!("{}, profile {}, {place}, {how}", result.run.protocol, result.run.profile));
     findings(&mut lines, &result.run, &|rank| result.hosts.get(rank.index())?.as_deref());

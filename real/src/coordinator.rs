@@ -37,7 +37,8 @@ enum Stage {
 #[derive(Default)]
 struct Seat {
     member: Member,
-    down: Option<UnboundedSender<Down>>,
+    /// More than one if two processes claim the rank. Both must then hear how the job ends.
+    down: Vec<UnboundedSender<Down>>,
     joined: bool,
     gone: bool,
     in_fence: bool,
@@ -97,7 +98,9 @@ impl Coordinator {
                 Some((rank, message)) = messages.next() => self.hear(rank, message),
                 Some(event) = events.recv() => match event {
                     Event::Admitted(rank, Downlink { mut up, down }) => {
-                        self.seats[rank.index()].down = Some(down);
+                        let seat = &mut self.seats[rank.index()];
+                        seat.down.retain(|down| !down.is_closed());
+                        seat.down.push(down);
                         messages.push(stream::poll_fn(move |cx| up.poll_recv(cx)).map(move |up| (rank, up)).boxed_local());
                     }
                     Event::Gone(rank, why) => self.lose(rank, why),
@@ -282,9 +285,7 @@ impl Coordinator {
 
     /// A rank that cannot be told is reported as gone by whoever holds its connection.
     fn tell(&self, rank: Rank, message: Down) {
-        if let Some(down) = &self.seats[rank.index()].down {
-            let _ = down.send(message);
-        }
+        self.seats[rank.index()].down.iter().for_each(|down| _ = down.send(message.clone()));
     }
 
     fn tell_all(&self, message: &Down) {

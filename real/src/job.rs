@@ -38,11 +38,13 @@ impl<N: Node> Job<N> {
     }
 
     pub(crate) fn rules(&self) -> Rules {
+        // As good as for ever, and short enough to be added to an instant.
+        const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
         Rules {
             workload: self.workload.clone(),
             expect: self.expect.clone(),
-            time_limit: self.time_limit,
-            deadline: self.deadline,
+            time_limit: self.time_limit.min(A_YEAR),
+            deadline: self.deadline.min(A_YEAR),
             links_per_rail: self.mca.links(),
         }
     }

@@ -3,6 +3,8 @@
 //! ```text
 //! coordinator: magic, nonce ──►    ◄── rank, size, nonce, MAC    MAC, then the welcome ──►
 //! ```
+//!
+//! A rank that is refused gets zeros for a MAC, so that it can tell refusal from a coordinator's death.
 
 use std::io;
 use std::net::SocketAddr;
@@ -125,6 +127,7 @@ impl Door {
             || size != self.size
             || rank >= size
         {
+            stream.write_all(&Mac::default()).await?;
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let welcome = Welcome {
@@ -141,12 +144,25 @@ impl Door {
     }
 }
 
+/// Why a rank did not get in.
+pub(super) enum Barred {
+    /// A coordinator answered, but is not this job's.
+    Refused,
+    Unreached(io::Error),
+}
+
+impl From<io::Error> for Barred {
+    fn from(error: io::Error) -> Self {
+        Self::Unreached(error)
+    }
+}
+
 /// A rank's side. It tries all of the coordinator's addresses at once, and keeps the first that admits it.
 pub(super) async fn enter(
     invitation: &Invitation,
     rank: Rank,
     size: u32,
-) -> io::Result<(TcpStream, Welcome, Clock)> {
+) -> Result<(TcpStream, Welcome, Clock), Barred> {
     let key = JobKey::new(&invitation.secret);
     let attempt = async |address: SocketAddr| {
         let mut stream = TcpStream::connect(address).await?;
@@ -154,9 +170,8 @@ pub(super) async fn enter(
         let (magic, nonce): ([u8; 8], Nonce) =
             (read_array(&mut stream).await?, read_array(&mut stream).await?);
         if magic != *MAGIC {
-            return Err(io::Error::other(
-                "something else, or another release of wireup, listens there",
-            ));
+            let other = "something else, or another release of wireup, listens there";
+            return Err(io::Error::other(other).into());
         }
         let transcript =
             [&nonce[..], &rank.0.to_be_bytes(), &size.to_be_bytes(), &random::<16>()].concat();
@@ -167,11 +182,8 @@ pub(super) async fn enter(
                 &[&transcript[nonce.len()..], &key.sign(&signed_by(b'R', &transcript))].concat(),
             )
             .await?;
-        if !read_array(&mut stream)
-            .await
-            .is_ok_and(|mac| key.verify(&signed_by(b'C', &transcript), &mac))
-        {
-            return Err(io::Error::other("it has another key, or another number of ranks"));
+        if !key.verify(&signed_by(b'C', &transcript), &read_array(&mut stream).await?) {
+            return Err(Barred::Refused);
         }
         let welcome: Welcome = read_frame(&mut stream).await?;
         let clock = clock.set_by(asked, welcome.now);
@@ -182,16 +194,19 @@ pub(super) async fn enter(
         .iter()
         .map(|&address| timeout(HANDSHAKE_TIMEOUT, attempt(address)))
         .collect();
-    let mut failure = io::Error::from(io::ErrorKind::TimedOut);
+    let (mut refused, mut failure) = (false, io::Error::from(io::ErrorKind::TimedOut));
     while let Some(result) = attempts.next().await {
         match result {
             Ok(Ok(entered)) => return Ok(entered),
-            // What the coordinator said is worth more than an address that led nowhere.
-            Ok(Err(error)) if failure.kind() != io::ErrorKind::Other => failure = error,
+            Ok(Err(Barred::Refused)) => refused = true,
+            // What a listener said is worth more than an address that led nowhere.
+            Ok(Err(Barred::Unreached(error))) if failure.kind() != io::ErrorKind::Other => {
+                failure = error
+            }
             _ => {}
         }
     }
-    Err(failure)
+    Err(if refused { Barred::Refused } else { failure.into() })
 }
 
 /// Carries a rank's messages until the coordinator closes, or has been silent for `patience`.

@@ -19,6 +19,7 @@ use std::sync::atomic::AtomicBool;
 
 use wireup_protocol::Node;
 
+pub(crate) use self::place::MAX_RANKS;
 pub use self::place::{Meeting, Place};
 use crate::error::cannot;
 use crate::{Error, Job, RealResult};

@@ -15,7 +15,7 @@ const VARIABLES: [(&str, &str); 4] = [
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ];
 /// Every rank is sent every card.
-pub(super) const MAX_RANKS: u32 = 8192;
+pub(crate) const MAX_RANKS: u32 = 8192;
 
 /// A rank of a job that a launcher has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use wireup_protocol::pairing::Allowed;
 use wireup_protocol::text::duration;
 use wireup_protocol::{Boot, JobKey, Node, Nonce, Rank, Shared};
 
-use super::gate::{self, Gate, Welcome};
+use super::gate::{self, Barred, Gate, Welcome};
 use super::invitation::Invitation;
 use super::{Describe, Launch, Meeting, Place, descriptors, folder, pmi, random};
 use crate::clock::Clock;
@@ -24,6 +24,7 @@ use crate::{Error, RealResult, control};
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// On top of the deadline, so that the coordinator gives up on a rank before the rank gives up on it.
 const GRACE: Duration = Duration::from_secs(10);
+const MISMATCH: &str = "it has another key, or another number of ranks";
 
 pub(super) struct Seat {
     pub(super) rank: Rank,
@@ -45,6 +46,7 @@ pub(super) async fn launched<N: Node>(
 ) -> Result<Option<RealResult>, Error> {
     let Place { rank, size, has_pmi } = place;
     let job = (launch.describe)(launch.description, size, false)?;
+    let deadline = job.rules().deadline;
     let (given, folder) = match meeting {
         Meeting::Address { address, key_file } => {
             (Some(Invitation::at(address, key_file.as_deref())?), None)
@@ -57,9 +59,9 @@ pub(super) async fn launched<N: Node>(
         let source = match (given, folder) {
             (Some(given), _) => Source::Known(given),
             (None, Some(folder)) => Source::Folder(folder),
-            (None, None) => Source::Known(pmi::exchange(None, job.deadline).await?),
+            (None, None) => Source::Known(pmi::exchange(None, deadline).await?),
         };
-        return play(launch.describe, seat, source, job.deadline).await.map(|()| None);
+        return play(launch.describe, seat, source, deadline).await.map(|()| None);
     }
 
     descriptors::ensure(u64::from(size) + descriptors::peers(&job.workload, rank), "rank 0")?;
@@ -82,13 +84,13 @@ pub(super) async fn launched<N: Node>(
     invitation = given.unwrap_or(invitation);
     let _posted = folder.map(|folder| folder::post(folder, &invitation)).transpose()?;
     if needs_passing && folder.is_none() {
-        pmi::exchange(Some(invitation.clone()), job.deadline).await?;
+        pmi::exchange(Some(invitation.clone()), deadline).await?;
     }
     let (description, interrupted) = (launch.description.to_owned(), launch.interrupted.clone());
     let gate =
         Gate { listener, secret: invitation.secret, description, rules: job.rules(), interrupted };
     let own_part = async {
-        play(launch.describe, seat, Source::Known(invitation), job.deadline).await?;
+        play(launch.describe, seat, Source::Known(invitation), deadline).await?;
         std::future::pending().await
     };
     tokio::select! {
@@ -143,7 +145,7 @@ async fn play<N: Node>(
         uplink,
     };
     match tokio::join!(
-        gate::carry(stream, downlink, job.deadline + GRACE),
+        gate::carry(stream, downlink, job.rules().deadline + GRACE),
         driver::run(&job, surroundings)
     ) {
         (_, true) => Ok(()),
@@ -173,7 +175,14 @@ async fn find_coordinator(
                 Ok((stream, welcome, clock)) => {
                     return Ok((stream, welcome, clock, invitation.secret));
                 }
-                Err(error) => why = error.to_string(),
+                Err(Barred::Refused) if matches!(source, Source::Known(_)) => {
+                    return Err(Error::BadInput(format!(
+                        "rank 0 refused rank {}: {MISMATCH}",
+                        seat.rank
+                    )));
+                }
+                Err(Barred::Refused) => why = MISMATCH.to_owned(),
+                Err(Barred::Unreached(error)) => why = error.to_string(),
             }
         }
         if Instant::now() >= give_up_at {

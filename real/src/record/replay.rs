@@ -14,6 +14,7 @@ use super::{FORMAT, Header, JOB_FILE, Line, log_file, summarise};
 use crate::clock::Stamp;
 use crate::control::Ending;
 use crate::driver::Process;
+use crate::launch::MAX_RANKS;
 use crate::result::{Member, RealResult, conclude};
 use crate::{Error, Job};
 
@@ -74,10 +75,12 @@ impl Recording {
         let bytes = fs::read(&path).map_err(|error| damaged(&path, error))?;
         let value: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))?;
         check_format(value["format"].as_u64(), &path)?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            header: serde_json::from_value(value).map_err(|error| damaged(&path, error))?,
-        })
+        let header: Header =
+            serde_json::from_value(value).map_err(|error| damaged(&path, error))?;
+        if !(1..=MAX_RANKS).contains(&header.size) {
+            return Err(damaged(&path, format!("no real run has {} ranks", header.size)));
+        }
+        Ok(Self { folder: folder.to_owned(), header })
     }
 
     /// The text that the job was made from.
