@@ -16,7 +16,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::time::{Instant, Sleep, sleep_until};
 use wireup_protocol::job::Report;
-use wireup_protocol::{Boot, Input, JobKey, Node, Nonce, Output, Reason};
+use wireup_protocol::{Boot, Input, JobKey, Node, Nonce, Output, Rank, Reason};
 
 pub(crate) use self::process::Process;
 use self::sockets::Sockets;
@@ -69,6 +69,7 @@ pub(crate) async fn run<N: Node, S: Net>(job: &Job<N>, surroundings: Surrounding
                     sockets,
                     timers,
                     cards,
+                    early_gets: None,
                     key,
                     nonces,
                     clock,
@@ -95,6 +96,9 @@ struct Driver<'a, N: Node, S: Net> {
     sockets: &'a mut Sockets<S>,
     timers: Timers<N::Timer>,
     cards: Vec<Bytes>,
+    /// Some while in the fence. A peer may leave it and dial before the cards have got here. The
+    /// look-up that follows then blocks this rank, as it would in a launcher's library.
+    early_gets: Option<Vec<Rank>>,
     key: JobKey,
     nonces: Box<dyn FnMut() -> Nonce>,
     clock: Clock,
@@ -130,6 +134,9 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
             }
         }
         for _ in 0..EVENTS_PER_TURN {
+            if self.early_gets.as_ref().is_some_and(|ranks| !ranks.is_empty()) {
+                return Poll::Pending;
+            }
             let heard = self.sockets.next().inspect(|_| self.activity += 1);
             let Some(input) =
                 heard.or_else(|| self.timers.pop_due(Instant::now()).map(Input::Fired))
@@ -158,6 +165,8 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
         match message {
             Down::Fenced(cards) => {
                 self.cards = cards.to_vec();
+                self.early_gets.take().into_iter().flatten().for_each(|rank| self.look_up(rank));
+                self.drain();
                 self.feed(Input::Fenced);
             }
             Down::Card(rank, card) => {
@@ -213,11 +222,11 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
     fn perform(&mut self, output: Output<N::Timer>) {
         match output {
             Output::Put { card } => self.tell(Up::Put(card)),
-            Output::Fence => self.tell(Up::Fence),
-            Output::Get { rank } => {
-                let card = self.cards.get(rank.index()).cloned().unwrap_or_default();
-                self.process.inputs.push_back(Input::Got { rank, card });
+            Output::Fence => {
+                self.early_gets.get_or_insert_default();
+                self.tell(Up::Fence);
             }
+            Output::Get { rank } => self.look_up(rank),
             Output::Nonce { token } => {
                 self.answers.push_back(Input::Nonce { token, nonce: (self.nonces)() })
             }
@@ -231,6 +240,14 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
             Output::CancelTimer { timer } => self.timers.cancel(&timer),
             output => self.sockets.perform(output, &mut self.process.inputs),
         }
+    }
+
+    fn look_up(&mut self, rank: Rank) {
+        if let Some(early) = &mut self.early_gets {
+            return early.push(rank);
+        }
+        let card = self.cards.get(rank.index()).cloned().unwrap_or_default();
+        self.process.inputs.push_back(Input::Got { rank, card });
     }
 
     /// If the coordinator has gone, the other direction shows it.
