@@ -1,18 +1,20 @@
 //! The connection manager's events.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use rdma_sys::rdma_cm_event_type as kind;
 use rdma_sys::{
     rdma_ack_cm_event, rdma_create_event_channel, rdma_destroy_event_channel, rdma_event_channel,
     rdma_get_cm_event,
 };
+use tokio::io::unix::AsyncFd;
 
-use crate::{Id, IdKey, Owned, check, set_nonblocking};
+use crate::{Id, IdKey, Owned, check, watch};
 
-/// Where the events of its [`Id`]s arrive. Its descriptor is readable when there is one.
+/// Where the events of its [`Id`]s arrive.
 #[derive(Clone)]
 pub struct Channel(pub(crate) Rc<Owned<rdma_event_channel>>);
 
@@ -53,12 +55,11 @@ impl Channel {
         let raw = unsafe {
             Owned::new(rdma_create_event_channel(), |raw| rdma_destroy_event_channel(raw))?
         };
-        set_nonblocking(raw.get().fd)?;
+
         Ok(Self(Rc::new(raw)))
     }
 
-    /// Fails with `WouldBlock` if there is none.
-    pub fn next_event(&self) -> io::Result<Event> {
+    fn next_event(&self) -> io::Result<Event> {
         let mut raw = std::ptr::null_mut();
         // SAFETY: the channel is live. An event is acknowledged before this function returns, since
         // destroying its identifier would wait for that.
@@ -103,8 +104,36 @@ impl Channel {
     }
 }
 
-impl AsRawFd for Channel {
-    fn as_raw_fd(&self) -> RawFd {
-        self.0.get().fd
+/// A channel in tokio's event loop.
+pub struct Events {
+    readiness: AsyncFd<RawFd>,
+    channel: Channel,
+}
+
+impl Events {
+    /// Opens a channel of its own.
+    pub fn open() -> io::Result<Self> {
+        let channel = Channel::open()?;
+        // SAFETY: the fields drop in order, so the descriptor is closed last.
+        Ok(Self { readiness: unsafe { watch(channel.0.get().fd)? }, channel })
+    }
+
+    /// For making [`Id`]s.
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    /// The next event. If there is none, `cx` is woken when there may be.
+    pub fn next(&self, cx: &mut Context<'_>) -> Option<Event> {
+        loop {
+            let Poll::Ready(Ok(mut ready)) = self.readiness.poll_read_ready(cx) else {
+                return None;
+            };
+            match self.channel.next_event() {
+                Ok(event) => return Some(event),
+                // librdmacm deals with the errors of single events itself, so this means "none yet".
+                Err(_) => ready.clear_ready(),
+            }
+        }
     }
 }

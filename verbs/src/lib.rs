@@ -15,7 +15,10 @@ use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::NonNull;
 
-pub use channel::{Channel, Event, EventKind};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub use channel::{Channel, Event, EventKind, Events};
 pub use id::{Device, Fabric, Id, IdKey, Retries, Service};
 pub use queue_pair::{AddressHandle, Completion, QueuePair};
 
@@ -57,9 +60,17 @@ fn check(status: i32) -> io::Result<()> {
     }
 }
 
-fn set_nonblocking(descriptor: RawFd) -> io::Result<()> {
-    // SAFETY: both callers own a channel that keeps the descriptor open.
-    Ok(rustix::io::ioctl_fionbio(unsafe { BorrowedFd::borrow_raw(descriptor) }, true)?)
+/// Makes a descriptor non-blocking and adds it to the event loop.
+///
+/// # Safety
+///
+/// It must stay open until the result is dropped.
+unsafe fn watch(descriptor: RawFd) -> io::Result<AsyncFd<RawFd>> {
+    // SAFETY: the caller keeps it open.
+    unsafe {
+        rustix::io::ioctl_fionbio(BorrowedFd::borrow_raw(descriptor), true)?;
+        Ok(AsyncFd::register_with_interest(descriptor, Interest::READABLE)?)
+    }
 }
 
 /// The C structures that are valid when all their bytes are zero.

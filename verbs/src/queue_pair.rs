@@ -2,15 +2,17 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rdma_sys::*;
+use tokio::io::unix::AsyncFd;
 
 use crate::memory::{Buffer, Domain, Pool};
-use crate::{Blank, Fabric, Id, Owned, Service, check, set_nonblocking};
+use crate::{Blank, Fabric, Id, Owned, Service, check, watch};
 
 const SEND_DEPTH: u32 = 64;
 /// A failed completion has no opcode, so its request's number says which queue it is from.
@@ -32,13 +34,12 @@ unsafe extern "C" {
     ) -> i32;
 }
 
-/// Its descriptor is readable when [`QueuePair::rearm`] is due.
-///
 /// Dropping it destroys the queue pair, and only then the fields, in order.
 pub struct QueuePair {
     posted_receives: VecDeque<Buffer>,
     posted_sends: VecDeque<(Buffer, Option<Rc<AddressHandle>>)>,
     completions: Owned<ibv_cq>,
+    readiness: AsyncFd<RawFd>,
     notices: Owned<ibv_comp_channel>,
     pool: Pool,
 }
@@ -74,13 +75,13 @@ impl QueuePair {
         if !id.raw().get().qp.is_null() {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        // SAFETY: `domain` keeps the context open. Here and as fields, the three drop in the reverse
+        // SAFETY: `domain` keeps the context open. Here and as fields, these drop in the reverse
         // order of their making. `rearm` acknowledges each notice, which destroying would wait for.
-        let (notices, completions) = unsafe {
+        let (notices, readiness, completions) = unsafe {
             let notices = Owned::new(ibv_create_comp_channel(context), |raw| {
                 _ = ibv_destroy_comp_channel(raw)
             })?;
-            set_nonblocking(notices.get().fd)?;
+            let readiness = watch(notices.get().fd)?;
             let size = (receives + SEND_DEPTH) as i32;
             let raw = ibv_create_cq(context, size, null_mut(), notices.as_ptr(), 0);
             let completions = Owned::new(raw, |raw| _ = ibv_destroy_cq(raw))?;
@@ -103,10 +104,17 @@ impl QueuePair {
                 ..Blank::blank()
             };
             check(rdma_create_qp(id.raw().as_ptr(), domain.raw.as_ptr(), &mut attributes))?;
-            (notices, completions)
+            (notices, readiness, completions)
         };
         let (posted_receives, posted_sends) = (VecDeque::new(), VecDeque::new());
-        Ok(Self { posted_receives, posted_sends, completions, notices, pool: Pool::new(domain) })
+        Ok(Self {
+            posted_receives,
+            posted_sends,
+            completions,
+            readiness,
+            notices,
+            pool: Pool::new(domain),
+        })
     }
 
     fn raw(&self) -> *mut ibv_qp {
@@ -184,8 +192,22 @@ impl QueuePair {
         Ok(())
     }
 
+    /// The next completion. If there is none, `cx` is woken when there may be.
+    pub fn next_completion(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
+        loop {
+            if let Some(completion) = self.take_completion() {
+                return Some(completion);
+            }
+            let Poll::Ready(Ok(mut ready)) = self.readiness.poll_read_ready(cx) else {
+                return None;
+            };
+            ready.clear_ready();
+            self.rearm().ok()?;
+        }
+    }
+
     /// Each queue completes in order, so the oldest buffer is the one that comes free.
-    pub fn next_completion(&mut self) -> Option<Completion> {
+    fn take_completion(&mut self) -> Option<Completion> {
         let mut done = ibv_wc::blank();
         // SAFETY: the queue is live, and there is room for the one entry.
         if unsafe { ibv_poll_cq(self.completions.as_ptr(), 1, &mut done) } < 1 {
@@ -208,7 +230,7 @@ impl QueuePair {
     }
 
     /// Asks for notice of the next completion. Those that are already there bring none.
-    pub fn rearm(&mut self) -> io::Result<()> {
+    fn rearm(&self) -> io::Result<()> {
         let (mut queue, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel and its one queue are live.
         unsafe {
@@ -256,12 +278,6 @@ impl QueuePair {
             Owned::new(raw, |raw| _ = ibv_destroy_ah(raw))?
         };
         Ok(Rc::new(AddressHandle { raw, _domain: domain }))
-    }
-}
-
-impl AsRawFd for QueuePair {
-    fn as_raw_fd(&self) -> RawFd {
-        self.notices.get().fd
     }
 }
 

@@ -7,9 +7,8 @@ use std::task::Context;
 
 use tokio::time::{Sleep, sleep};
 use wireup_protocol::{Bytes, Completion, Input, NetError, QpId, QpParams, WorkError};
-use wireup_verbs::{self as verbs, EventKind, Id, Retries, Service};
+use wireup_verbs::{self as verbs, EventKind, Id, QueuePair, Retries, Service};
 
-use super::{Watched, next_completion, watched};
 use crate::job::RdmaOptions;
 use crate::net::net_error;
 
@@ -20,7 +19,7 @@ pub(super) struct Connection {
     /// What a dialler sends once it has a route. An acceptor has none.
     request: Option<Bytes>,
     /// There is none until the device is known and the connection is wanted.
-    queues: Option<Watched>,
+    queues: Option<QueuePair>,
     /// The count and size of those that were posted before that.
     early_receives: Vec<(u32, u32)>,
     /// Sends for which the queue has no room yet.
@@ -68,7 +67,7 @@ impl Connection {
 
     pub(super) fn post_receives(&mut self, count: u32, size: u32) -> io::Result<()> {
         match &mut self.queues {
-            Some(queues) => queues.get_mut().post_receives(count, size)?,
+            Some(queues) => queues.post_receives(count, size)?,
             None => self.early_receives.push((count, size)),
         }
         Ok(())
@@ -80,7 +79,7 @@ impl Connection {
     }
 
     pub(super) fn send_waiting(&mut self) -> io::Result<()> {
-        let Some(queues) = self.queues.as_mut().map(Watched::get_mut) else { return Ok(()) };
+        let Some(queues) = self.queues.as_mut() else { return Ok(()) };
         while queues.can_send()
             && let Some(bytes) = self.waiting.pop_front()
         {
@@ -100,7 +99,7 @@ impl Connection {
                 self.is_established = true;
                 if let Some(queues) = self.queues.as_mut().filter(|_| self.params.rnr_retry > 0) {
                     // iWARP has no such wait.
-                    let _ = queues.get_mut().set_not_ready_wait(self.params.rnr_timer);
+                    let _ = queues.set_not_ready_wait(self.params.rnr_timer);
                 }
                 self.greeting = Some(match self.request {
                     Some(_) => (private, None),
@@ -130,7 +129,7 @@ impl Connection {
             return Some(Input::CmEstablished { qp, private });
         }
         // A set-up that fails flushes the receives, and that would only hide the reason.
-        let completion = std::iter::from_fn(|| next_completion(self.queues.as_mut()?, cx))
+        let completion = std::iter::from_fn(|| self.queues.as_mut()?.next_completion(cx))
             .map(translate)
             .find(|done| {
                 self.is_established || *done != Completion::ReceiveFailed(WorkError::Flushed)
@@ -154,7 +153,7 @@ impl Connection {
     }
 
     fn make_queues(&mut self) -> io::Result<()> {
-        self.queues = Some(watched(&self.id, Service::Reliable, self.options.receives)?);
+        self.queues = Some(QueuePair::new(&self.id, Service::Reliable, self.options.receives)?);
         let mut early = std::mem::take(&mut self.early_receives).into_iter();
         early.try_for_each(|(count, size)| self.post_receives(count, size))
     }

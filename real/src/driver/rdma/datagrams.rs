@@ -10,38 +10,40 @@ use std::rc::Rc;
 use std::task::Context;
 
 use wireup_protocol::{Bytes, DatagramAddr};
-use wireup_verbs::{AddressHandle, Channel, Completion, EventKind, Id, IdKey, Service};
-
-use super::{Watched, next_completion, watched};
+use wireup_verbs::{AddressHandle, Channel, Completion, EventKind, Id, IdKey, QueuePair, Service};
 
 const RECEIVES: u32 = 1024;
 const NETWORK_HEADER: usize = 40;
 /// Any more that cannot go at once are lost, as they could be anywhere on their way.
 const MOST_WAITING: usize = 4096;
 
+/// A datagram with the number of the queue pair that it is for.
+type Addressed = (u32, Vec<u8>);
+
 pub(super) struct Datagrams {
-    queues: Watched,
+    queues: QueuePair,
     channel: Channel,
     ip: IpAddr,
     mtu: usize,
     routes: BTreeMap<IpAddr, Rc<AddressHandle>>,
-    resolving: BTreeMap<IpAddr, (Id, Vec<(u32, Vec<u8>)>)>,
+    resolving: BTreeMap<IpAddr, (Id, Vec<Addressed>)>,
     /// Those that have a route, and wait for room in the queue.
-    waiting: VecDeque<((Rc<AddressHandle>, u32), Vec<u8>)>,
+    waiting: VecDeque<(Rc<AddressHandle>, Addressed)>,
 }
 
 impl Datagrams {
     pub(super) fn open(channel: Channel, ip: IpAddr) -> io::Result<Self> {
         let id = Id::bound(&channel, Service::Datagram, SocketAddr::new(ip, 0))?;
-        let (device, mut queues) = (id.device()?, watched(&id, Service::Datagram, RECEIVES)?);
+        let (device, mut queues) =
+            (id.device()?, QueuePair::new(&id, Service::Datagram, RECEIVES)?);
         let size = (NETWORK_HEADER + device.mtu) as u32;
-        queues.get_mut().post_receives(RECEIVES.min(device.deepest_queue), size)?;
+        queues.post_receives(RECEIVES.min(device.deepest_queue), size)?;
         let (routes, resolving, waiting) = (BTreeMap::new(), BTreeMap::new(), VecDeque::new());
         Ok(Self { queues, channel, ip, mtu: device.mtu, routes, resolving, waiting })
     }
 
     pub(super) fn address(&self) -> DatagramAddr {
-        DatagramAddr { ip: self.ip, port: self.queues.get_ref().number() }
+        DatagramAddr { ip: self.ip, port: self.queues.number() }
     }
 
     pub(super) fn send(&mut self, to: DatagramAddr, bytes: &[u8]) -> io::Result<()> {
@@ -55,7 +57,7 @@ impl Datagrams {
             return Ok(());
         }
         if let Some(route) = self.routes.get(&to.ip) {
-            self.waiting.push_back(((Rc::clone(route), to.port), datagram));
+            self.waiting.push_back((Rc::clone(route), (to.port, datagram)));
             return self.send_waiting();
         }
         if !self.resolving.contains_key(&to.ip) {
@@ -87,8 +89,8 @@ impl Datagrams {
                 self.resolving.insert(ip, (id, held));
             }
             EventKind::RouteResolved => {
-                let route = self.queues.get_ref().address_of(&id)?;
-                let routed = |(number, datagram)| ((Rc::clone(&route), number), datagram);
+                let route = self.queues.address_of(&id)?;
+                let routed = |datagram| (Rc::clone(&route), datagram);
                 self.waiting.extend(held.into_iter().map(routed));
                 self.routes.insert(ip, route);
             }
@@ -102,7 +104,7 @@ impl Datagrams {
         &mut self,
         cx: &mut Context<'_>,
     ) -> io::Result<Option<(DatagramAddr, Bytes)>> {
-        while let Some(completion) = next_completion(&mut self.queues, cx) {
+        while let Some(completion) = self.queues.next_completion(cx) {
             // Any error but a shortage of memory only loses a datagram.
             let Completion::Received { bytes, from } = completion else {
                 match self.send_waiting() {
@@ -110,7 +112,7 @@ impl Datagrams {
                     _ => continue,
                 }
             };
-            self.queues.get_mut().post_receives(1, (NETWORK_HEADER + self.mtu) as u32)?;
+            self.queues.post_receives(1, (NETWORK_HEADER + self.mtu) as u32)?;
             let body = bytes.get(NETWORK_HEADER..).and_then(<[u8]>::split_first_chunk::<16>);
             if let Some((&sender, payload)) = body {
                 let from = DatagramAddr { ip: IpAddr::from(sender).to_canonical(), port: from };
@@ -121,10 +123,10 @@ impl Datagrams {
     }
 
     fn send_waiting(&mut self) -> io::Result<()> {
-        while self.queues.get_ref().can_send()
-            && let Some((to, datagram)) = self.waiting.pop_front()
+        while self.queues.can_send()
+            && let Some((route, (number, datagram))) = self.waiting.pop_front()
         {
-            self.queues.get_mut().post_send(&datagram, Some(to))?;
+            self.queues.post_send(&datagram, Some((route, number)))?;
         }
         Ok(())
     }

@@ -7,13 +7,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 
 use rustix::io::Errno;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+
 use wireup_protocol::{Bytes, DatagramAddr, Input, ListenerId, Output, Port, QpId, SocketId};
-use wireup_verbs::{Channel, Completion, Event, EventKind, Id, IdKey, QueuePair, Service};
+use wireup_verbs::{Channel, Event, EventKind, Events, Id, IdKey, Service};
 
 use self::connection::Connection;
 use self::datagrams::Datagrams;
@@ -36,7 +35,7 @@ pub(super) struct Rdma {
     options: RdmaOptions,
     woken: Arc<Woken>,
     /// Opened when first needed, so a job that uses only sockets touches no device.
-    manager: Option<AsyncFd<Channel>>,
+    manager: Option<Events>,
     listeners: BTreeMap<ListenerId, Id>,
     connections: BTreeMap<QpId, Connection>,
     handles: BTreeMap<IdKey, QpId>,
@@ -119,7 +118,7 @@ impl Rdma {
         let cx = &mut Context::from_waker(&waker);
         match source {
             Source::Manager => loop {
-                let event = self.next_event(cx)?;
+                let event = self.manager.as_ref()?.next(cx)?;
                 if let Some(request) = self.dispatch(event) {
                     return Some(request);
                 }
@@ -134,18 +133,6 @@ impl Rdma {
                 let (from, bytes) =
                     received.inspect_err(|error| self.note_shortage(error)).ok()??;
                 Some(Input::Datagram { socket, from, bytes })
-            }
-        }
-    }
-
-    fn next_event(&self, cx: &mut Context<'_>) -> Option<Event> {
-        loop {
-            let Poll::Ready(Ok(mut ready)) = self.manager.as_ref()?.poll_read_ready(cx) else {
-                return None;
-            };
-            // An error other than an empty queue has used its event up, so the next can be read.
-            if let Ok(Ok(event)) = ready.try_io(|channel| channel.get_ref().next_event()) {
-                return Some(event);
             }
         }
     }
@@ -170,13 +157,9 @@ impl Rdma {
     }
 
     fn channel(&mut self) -> io::Result<Channel> {
-        if let Some(manager) = &self.manager {
-            return Ok(manager.get_ref().clone());
-        }
-        let channel = Channel::open()?;
-        self.manager = Some(AsyncFd::with_interest(channel.clone(), Interest::READABLE)?);
+        let manager = self.manager.take().map_or_else(Events::open, Ok)?;
         self.wake(Source::Manager);
-        Ok(channel)
+        Ok(self.manager.insert(manager).channel().clone())
     }
 
     fn bound(&mut self, service: Service, address: SocketAddr) -> io::Result<Id> {
@@ -241,22 +224,4 @@ impl Rdma {
 /// The kernel answers EPERM when the limit is zero.
 fn is_shortage(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOMEM | Errno::PERM))
-}
-
-/// A queue pair whose completions wake the event loop.
-type Watched = AsyncFd<QueuePair>;
-
-fn watched(id: &Id, service: Service, receives: u32) -> io::Result<Watched> {
-    AsyncFd::with_interest(QueuePair::new(id, service, receives)?, Interest::READABLE)
-}
-
-fn next_completion(queues: &mut Watched, cx: &mut Context<'_>) -> Option<Completion> {
-    loop {
-        if let Some(completion) = queues.get_mut().next_completion() {
-            return Some(completion);
-        }
-        let Poll::Ready(Ok(mut ready)) = queues.poll_read_ready_mut(cx) else { return None };
-        ready.clear_ready();
-        ready.get_inner_mut().rearm().ok()?;
-    }
 }
