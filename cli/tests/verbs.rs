@@ -14,6 +14,9 @@ const DEVICES: [(&str, &str, &str); 2] =
     [("rxe0", "192.0.2.1", "roce"), ("siw0", "198.51.100.1", "iwarp")];
 const EIGHT_BUFFERS: &str = "btl_openib_receive_queues = 'P,128,8,6,4'";
 
+/// As a recording spells it.
+const NOT_READY: &str = "receiver-not-ready";
+
 struct Job(TempDir);
 
 impl Job {
@@ -33,6 +36,10 @@ impl Job {
         self.0.path().join(name)
     }
 
+    fn log(&self, rank: u32) -> String {
+        std::fs::read_to_string(self.path(&format!("log/rank-{rank}.jsonl"))).unwrap_or_default()
+    }
+
     /// Runs `wireup ARGUMENTS --json` in a shell, after `before`.
     fn start(&self, before: &str, arguments: &str) -> Child {
         let line = format!("{before} {WIREUP} {arguments} --json");
@@ -49,9 +56,9 @@ impl Job {
         self.run(&format!("real job.toml --local {flags}"))
     }
 
-    fn rank(&self, rank: u32, size: u32, wrapper: &str, flags: &str) -> Child {
+    fn rank(&self, rank: u32, size: u32, wrapper: &str) -> Child {
         let before = format!("WIREUP_RANK={rank} WIREUP_SIZE={size} exec {wrapper}");
-        self.start(&before, &format!("real job.toml {flags}"))
+        self.start(&before, "real job.toml")
     }
 }
 
@@ -89,12 +96,16 @@ fn credits_carry_a_thousand_messages_each_way_through_eight_buffers() {
     let more = format!("{EIGHT_BUFFERS}\n[workload]\nmessages = {sizes:?}");
     for (device, address, _) in DEVICES {
         for profile in ["openib", "robust"] {
-            let result = Job::new("cts", profile, device, 4, &more).local("");
+            let job = Job::new("cts", profile, device, 4, &more);
+            let result = job.local("--record log");
             assert_links(&result, 6, "cts", address);
-            assert!(!result.to_string().contains("not ready"), "{result}");
             assert!(result["marks"]["credit message sent"].as_u64() > Some(0), "{result}");
-            // `robust` would get over a lost queue pair, and so hide it.
-            assert_eq!(result["marks"].get("link lost"), None, "{result}");
+            // `robust` would get over a lost queue pair, so the verdict alone would hide one.
+            assert_eq!(result["marks"].get("chunk sent again"), None, "{result}");
+            for log in (0..4).map(|rank| job.log(rank)) {
+                assert!(!log.contains(NOT_READY));
+                assert!(log.matches(r#""deliver""#).count() >= 3 * 1000);
+            }
         }
     }
 }
@@ -123,9 +134,12 @@ fn a_slow_receiver_fails_no_cts_as_simulated_and_no_other_profile() {
         let runs = (0..12).map(|seed| job.run(&format!("run simulated.toml --seed {seed}")));
         let predicted: BTreeSet<_> = runs.flat_map(|run| accounts(&run)).collect();
 
-        let result = job.local("--slow-accept 3s");
+        let result = job.local("--slow-accept 3s --record log");
         assert_eq!(result["outcome"], "error", "{result}");
-        assert!(predicted.contains(&accounts(&result)[0]), "{result} is not among {predicted:?}");
+        // The sender then closes the queue pair, which the receiver may report too.
+        let is_predicted = accounts(&result).iter().any(|account| predicted.contains(account));
+        assert!(is_predicted, "{result} is not among {predicted:?}");
+        assert_eq!((job.log(0) + &job.log(1)).contains(NOT_READY), fabric == "roce");
         for profile in ["openib", "robust"] {
             let result = job.local(&format!("--slow-accept 300ms --profile {profile}"));
             assert_links(&result, 1, "cts", address);
@@ -149,17 +163,18 @@ fn a_killed_rank_is_named() {
         for profile in ["openib", "robust"] {
             let job =
                 Job::new("cts", profile, device, 3, &format!("{EIGHT_BUFFERS}\n{}", rounds(1000)));
-            let [first, second, mut victim] =
-                [0, 1, 2].map(|rank| job.rank(rank, 3, "", "--record log"));
-            let log = || std::fs::read_to_string(job.path("log/rank-2.jsonl")).unwrap_or_default();
-            while log().matches("received").count() < 20 {
-                assert!(victim.try_wait().unwrap().is_none(), "{}", verdict(first));
+            let mut parent = job.start("exec", "real job.toml --local --record log");
+            while job.log(2).matches("received").count() < 20 {
+                assert!(parent.try_wait().unwrap().is_none(), "{}", verdict(parent));
                 std::thread::sleep(Duration::from_millis(50));
             }
-            victim.kill().unwrap();
-            victim.wait().unwrap();
-            let result = verdict(first);
-            second.wait_with_output().unwrap();
+            // In the order in which they were started.
+            let children =
+                std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", parent.id()))
+                    .unwrap();
+            let victim = children.split(' ').nth(2).unwrap();
+            assert!(Command::new("kill").args(["-KILL", victim]).status().unwrap().success());
+            let result = verdict(parent);
             assert_eq!(result["outcome"], "error", "{result}");
             let failure = &result["failures"][0];
             assert!(failure["peer"] == 2 || failure["rank"] == 2, "{result}");
@@ -191,7 +206,7 @@ fn the_stack_uses_verbs_where_both_ends_have_it_and_tcp_elsewhere() {
     for profile in ["r2", "robust"] {
         let job = Job::new("stack", profile, "rxe0", 3, more);
         let [first, others @ ..] = [(0, ""), (1, ""), (2, "/opt/ip netns exec bare")]
-            .map(|(rank, wrapper)| job.rank(rank, 3, wrapper, ""));
+            .map(|(rank, wrapper)| job.rank(rank, 3, wrapper));
         let result = verdict(first);
         others.into_iter().for_each(|rank| _ = rank.wait_with_output());
         assert_eq!(each(&result, "links", "transport"), ["cts", "tcp", "tcp"], "{result}");
