@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""usage: lab/isolated lab/wireup_time.py WIREUP [REPEATS]
+"""usage: lab/wireup_time.py WIREUP [REPEATS]
 
-Times all-to-all first-message wire-up on loopback, for `robust` and for Open MPI in turn.
+Times all-to-all first-message wire-up on loopback, for `robust` and for Open MPI in turn. It runs
+itself under lab/isolated.
 """
 
 import fcntl
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -56,6 +58,8 @@ def time_wireup(wireup: str, scenario: Path, ranks: int) -> int:
 
 
 def main(wireup: str, repeats: str = "9") -> None:
+    # The ports that earlier runs leave in TIME_WAIT would slow Open MPI's binds, up to tenfold.
+    Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
     with tempfile.TemporaryDirectory() as work:
         program, scenario = Path(work, "first_message"), Path(work, "job.toml")
         source = Path(__file__).with_name("first_message.c")
@@ -73,4 +77,7 @@ def main(wireup: str, repeats: str = "9") -> None:
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
+    if "WIREUP_IN_BENCHMARK" not in os.environ:
+        isolated = Path(__file__).with_name("isolated")
+        os.execve(isolated, [isolated, *sys.argv], os.environ | {"WIREUP_IN_BENCHMARK": "1"})
     main(*sys.argv[1:])
