@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 use wireup_protocol::job::{Outcome, RunResult};
-use wireup_sim::Scenario;
+use wireup_sim::{Engine, Scenario};
 
 const SEEDS: u64 = 2;
 /// No Open MPI connected on these, yet an allowed pair of interfaces works.
@@ -117,7 +117,10 @@ fn the_open_mpi_profiles_do_what_open_mpi_did() {
         assert_eq!(runs.len(), 3, "{name}");
         for run in runs {
             let scenario = scenario.clone().with_profile(run.profile()).unwrap();
-            (0..SEEDS).for_each(|seed| run.check(&name, &scenario.run(seed)));
+            for engine in [Engine::Turmoil, Engine::Fast] {
+                let scenario = scenario.clone().with_engine(engine);
+                (0..SEEDS).for_each(|seed| run.check(&name, &scenario.run(seed)));
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use wireup_protocol::job::{LinkInfo, Outcome, RunResult};
 use wireup_protocol::{Rank, Transport};
+use wireup_sim::Engine;
 
 const SEEDS: u64 = 8;
 /// How far to look for an outcome that is expected only sometimes.
@@ -40,6 +41,23 @@ fn every_scenario_passes_and_matches_its_snapshot() {
         };
         let snapshot = format!("{description}\n\nprofile: {}\n{facts}", scenario.profile().name);
         fixture::assert_snapshot(&name.replace('/', "__"), &snapshot);
+    }
+}
+
+#[test]
+fn the_fast_engine_passes_them_too_and_agrees_where_the_seed_does_not_matter() {
+    for name in names_in(&fixture::scenarios(), "") {
+        let run = |engine| {
+            let scenario = fixture::load(&name).with_engine(engine);
+            (0..SEEDS).map(|seed| scenario.run(seed)).collect::<Vec<_>>()
+        };
+        let (fast, turmoil) = (run(Engine::Fast), run(Engine::Turmoil));
+        for result in &fast {
+            assert!(result.passed, "{name}, seed {}: {:?}", result.seed, result.unmet);
+        }
+        if turmoil.iter().all(|result| result.outcome == turmoil[0].outcome) {
+            assert_eq!(facts_of_every_seed(&fast), facts_of_every_seed(&turmoil), "{name}");
+        }
     }
 }
 

@@ -53,6 +53,8 @@ pub enum Engine {
     /// turmoil-net's packet-level TCP.
     #[default]
     Turmoil,
+    /// A model of whole connections, for large jobs and long sweeps.
+    Fast,
 }
 
 impl fmt::Display for Engine {

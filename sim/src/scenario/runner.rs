@@ -6,12 +6,13 @@ use wireup_protocol::Node;
 use wireup_protocol::job::RunResult;
 
 use super::Engine;
-use crate::sockets::TurmoilSockets;
+use crate::sockets::{FastSockets, TurmoilSockets};
 use crate::world::{Run, World};
 
 pub(super) fn run<N: Node>(config: &N::Config, run: Run) -> io::Result<RunResult> {
     match run.scenario.spec.engine {
         Engine::Turmoil => World::<N, TurmoilSockets>::new(config, run).run(),
+        Engine::Fast => World::<N, FastSockets>::new(config, run).run(),
     }
 }
 

@@ -3,10 +3,12 @@
 //! It sees neither addresses nor time. The world routes, delays and repeats the segments, and
 //! keeps the listeners, ports and descriptors.
 
+mod fast;
 mod turmoil;
 
 use bytes::Bytes;
 
+pub(crate) use self::fast::FastSockets;
 pub(crate) use self::turmoil::TurmoilSockets;
 
 /// One end of a connection.
