@@ -44,7 +44,7 @@ pub(crate) enum Command {
     /// Write the smallest scenario that fails in the same way as one seed
     #[command(after_help = "Example:\n  wireup shrink job.toml --seed 17 --out bug.toml")]
     Shrink(ShrinkArgs),
-    /// Run over real sockets: one rank for each launched process, or all of them with --local
+    /// Run on the real network: one rank for each launched process, or all of them with --local
     #[command(
         after_help = "Examples:\n  srun -n 64 wireup real job.toml\n  wireup real job.toml --local --record run1"
     )]

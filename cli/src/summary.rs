@@ -40,7 +40,7 @@ pub(crate) fn real_summary(
     let hosts: BTreeSet<&str> = result.hosts.iter().flatten().map(|host| &*host.name).collect();
     let mut place = count(result.hosts.len(), "rank");
     place.extend((!hosts.is_empty()).then(|| format!(" on {}", count(hosts.len(), "host"))));
-    let how = if replay.is_some() { "replayed" } else { "real sockets" };
+    let how = if replay.is_some() { "replayed" } else { "real network" };
     lines.push(format!("{}, profile {}, {place}, {how}", result.run.protocol, result.run.profile));
     findings(&mut lines, &result.run, &|rank| result.hosts.get(rank.index())?.as_deref());
 
