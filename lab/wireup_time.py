@@ -78,6 +78,6 @@ if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     if "WIREUP_IN_BENCHMARK" not in os.environ:
-        isolated = Path(__file__).with_name("isolated")
+        isolated = str(Path(__file__).with_name("isolated"))
         os.execve(isolated, [isolated, *sys.argv], os.environ | {"WIREUP_IN_BENCHMARK": "1"})
     main(*sys.argv[1:])
