@@ -8,22 +8,21 @@
 //!   └───────── any failure: sends stay queued, and only a new send dials ───┘
 //! ```
 
+mod inbound;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::fragment::Fragment;
 use super::tcp_wire::{Name, header, read_fragment};
 use super::{Card, Event, Path};
-use crate::arbitration::{Decision, Own, Rule};
 use crate::builtin::{Settings, Timer};
 use crate::host::Interface;
 use crate::mca::{Filter, Mca};
 use crate::pairing::{Modules, Pair, Published, Scheme};
 use crate::selection::Figures;
-use crate::text::list;
 use crate::wire::{Unread, pieces};
 use crate::{
     Boot, Bytes, Input, Link, ListenerId, NetError, Out, Port, Rank, Reason, Shared, StreamId,
@@ -432,91 +431,6 @@ impl TcpBtl {
                 self.give_up(stream, None, &format!("was answered with {error}"), out)
             }
             _ => {}
-        }
-    }
-
-    fn identified(
-        &mut self,
-        stream: StreamId,
-        source: IpAddr,
-        name: Name,
-        events: &mut Vec<Event>,
-        out: &mut Out<Timer>,
-    ) {
-        let peer = name.rank;
-        if name.job != self.boot.job || peer.0 >= self.boot.size || peer == self.boot.rank {
-            out.warn(None, format!("closed a connection from {source}, whose hello names no other process of this job"));
-            self.close(stream, out);
-        } else if self.peers.contains_key(&peer) {
-            self.offer(stream, source, peer, events, out);
-        } else {
-            self.set_role(stream, Role::Named { source, peer });
-            events.push(Event::NeedsPeer(peer));
-        }
-    }
-
-    /// Only the source address says which endpoint an inbound connection is for.
-    fn offer(
-        &mut self,
-        stream: StreamId,
-        source: IpAddr,
-        peer: Rank,
-        events: &mut Vec<Event>,
-        out: &mut Out<Timer>,
-    ) {
-        let Some(Peer { endpoints, .. }) = self.peers.get_mut(&peer) else { return };
-        let matching = || endpoints.iter().filter(|(_, endpoint)| endpoint.pair.to == source);
-        let closed = matching().find(|(_, endpoint)| endpoint.state == State::Closed);
-        let Some((&module, _)) = closed.or_else(|| matching().next_back()) else {
-            let expected = list(endpoints.values().map(|endpoint| endpoint.pair.to));
-            let expected = if expected.is_empty() { "no address".to_owned() } else { expected };
-            out.warn(peer, format!("dropped an inbound connection from {source}, because it expects rank {peer} at {expected}"));
-            return self.close(stream, out);
-        };
-        if let Some(endpoint) = endpoints.get_mut(&module).filter(|e| e.state == State::Closed) {
-            endpoint.state = State::Connecting;
-        }
-        self.set_role(stream, Role::Offered { peer, module });
-        if matches!(self.scheme, Scheme::Ompi1 | Scheme::Ompi2) {
-            self.arbitrate(stream, events, out);
-        } else {
-            out.set_timer(Timer::Arbitrate(stream), Duration::ZERO);
-        }
-    }
-
-    fn arbitrate(&mut self, stream: StreamId, events: &mut Vec<Event>, out: &mut Out<Timer>) {
-        let Some(Role::Offered { peer, module }) =
-            self.sockets.get(&stream).map(|socket| socket.role)
-        else {
-            return;
-        };
-        let Some(&mut Endpoint { state, stream: ours, .. }) = self.endpoint(peer, module) else {
-            return;
-        };
-        let own = match (ours, state) {
-            (None, _) => Own::Nothing,
-            (Some(_), State::Connected) => Own::Connected,
-            (Some(_), _) => Own::Dialling,
-        };
-        if Rule::LowerDialSurvives.decide(self.boot.rank, peer, own) == Decision::Refuse {
-            out.mark("crossed dial refused");
-            let peer_is_lower = peer < self.boot.rank;
-            if let Some(endpoint) = self.endpoint(peer, module) {
-                // The loser of a crossing may arrive just after the winner, and that is harmless.
-                endpoint.refused_a_second |=
-                    own == Own::Connected && (endpoint.has_received || peer_is_lower);
-            }
-            return self.close(stream, out);
-        }
-        if let Some(ours) = ours {
-            out.mark("crossed dial yielded");
-            self.close(ours, out);
-        }
-        out.write(stream, self.hello());
-        self.set_role(stream, Role::Endpoint { peer, module });
-        self.connected(stream, peer, module, events, out);
-        if self.sockets.get(&stream).is_some_and(|socket| socket.ended) {
-            self.ended(stream, out);
         }
     }
 
