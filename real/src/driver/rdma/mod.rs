@@ -34,7 +34,7 @@ pub(super) enum Source {
 pub(super) struct Rdma {
     options: RdmaOptions,
     woken: Arc<Woken>,
-    /// Opened when first needed, so a job that uses only sockets touches no device.
+    /// Opened when first needed, since that fails on a host that has no device.
     manager: Option<Events>,
     listeners: BTreeMap<ListenerId, Id>,
     connections: BTreeMap<QpId, Connection>,
