@@ -18,7 +18,7 @@ use crate::exit::Failure;
     version,
     after_help = "\
 Example:
-  wireup run scenarios/interfaces/docker0.toml
+  wireup init && wireup run job.toml
 
 Exit status: 0 the expectations hold, 1 they do not, 2 bad input, 3 the environment lacks something."
 )]
@@ -28,10 +28,15 @@ pub(crate) struct Cli {
     /// Log dials, links and faults to stderr; twice, every input and output
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub(crate) verbose: u8,
+    /// Let a scenario, shard or recording start the program that its `command` names
+    #[arg(long, global = true)]
+    pub(crate) allow_exec: bool,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Write a commented scenario to start from
+    Init(crate::init::InitArgs),
     /// Simulate one seed, and say what happened and why
     #[command(after_help = "Example:\n  wireup run job.toml --seed 7 --profile ompi-5")]
     Run(RunArgs),
@@ -44,6 +49,14 @@ pub(crate) enum Command {
     /// Write the smallest scenario that fails in the same way as one seed
     #[command(after_help = "Example:\n  wireup shrink job.toml --seed 17 --out bug.toml")]
     Shrink(ShrinkArgs),
+    /// Try every order of a small job's events, and show a shortest way to a failure
+    #[command(after_help = "Example:\n  wireup check job.toml --faults 1 --out bug.toml")]
+    Check(crate::check::CheckArgs),
+    /// Draw one seed or a recording as a page that works offline
+    #[command(
+        after_help = "Examples:\n  wireup report job.toml --seed 17 --out job.html\n  wireup report run1 --pair 3,40 --out run1.html"
+    )]
+    Report(crate::report::ReportArgs),
     /// Run on the real network: one rank for each launched process, or all of them with --local
     #[command(
         after_help = "Examples:\n  srun -n 64 wireup real job.toml\n  wireup real job.toml --local --record run1"
@@ -52,6 +65,17 @@ pub(crate) enum Command {
     /// Re-run a recording of a real run, offline
     #[command(after_help = "Example:\n  wireup replay run1")]
     Replay(ReplayArgs),
+    /// Save this host's interfaces, routes and limits, for `wireup explain`
+    Collect(crate::collect::CollectArgs),
+    /// Say whether Open MPI would connect on captured hosts, why not, and which setting fixes it
+    Explain(crate::explain::ExplainArgs),
+    /// Show the protocols, their profiles and the kinds of fault
+    List(crate::list::ListArgs),
+    /// Print a JSON Schema for scenarios, with which editors complete and check them
+    #[command(after_help = "Example:\n  wireup schema > wireup.schema.json")]
+    Schema,
+    /// Print a script with which a shell completes commands and flags
+    Completions(crate::completions::CompletionsArgs),
 }
 
 #[derive(Args)]
@@ -64,6 +88,9 @@ pub(crate) struct RunArgs {
     /// Write every input, output and fault to this file, as JSON lines
     #[arg(long, value_name = "OUT.jsonl")]
     pub(crate) trace: Option<PathBuf>,
+    /// Also print a sequence diagram of what passed between these two ranks
+    #[arg(long, value_name = "A,B", conflicts_with = "json")]
+    pub(crate) diagram: Option<crate::report::Pair>,
     #[command(flatten)]
     pub(crate) common: Common,
 }
@@ -190,13 +217,14 @@ pub(crate) struct Common {
 impl Common {
     /// Loads a scenario and applies the flags that override it.
     pub(crate) fn load(&self, file: &Path) -> Result<Scenario, Failure> {
-        let mut scenario = Scenario::load(file)?;
-        if let Some(profile) = &self.profile {
-            scenario = scenario.with_profile(profile)?;
-        }
-        Ok(match self.engine {
-            Some(engine) => scenario.with_engine(engine),
-            None => scenario,
-        })
+        let scenario = load(file, self.profile.as_deref())?;
+        let scenario = self.engine.into_iter().fold(scenario, Scenario::with_engine);
+        scenario.must_fit_engine()?;
+        Ok(scenario)
     }
+}
+
+pub(crate) fn load(file: &Path, profile: Option<&str>) -> Result<Scenario, Failure> {
+    let scenario = crate::protocols::known().load(file)?;
+    Ok(profile.into_iter().try_fold(scenario, Scenario::with_profile)?)
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nix::sys::signal::{SigSet, Signal};
 use wireup_sim::ScenarioError;
 
 use crate::output::eprint;
@@ -80,6 +81,12 @@ impl From<wireup_real::Error> for Failure {
             error => Self::environment(error.to_string()),
         }
     }
+}
+
+/// Past `ulimit -f` a write then fails like any other. The signal would end the process and leave a
+/// draft behind. Threads inherit this, so it comes before any is started.
+pub(crate) fn survive_file_size_limit() {
+    let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
 }
 
 /// The first Ctrl-C or termination signal sets the flag, and a second ends the process.

@@ -2,15 +2,44 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 use crate::exit::Failure;
 
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
 /// Text from users' files must not be able to steer the terminal.
 pub(crate) fn harmless(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
+    text.chars().map(|c| if steers(c) { '\u{fffd}' } else { c }).collect()
+}
+
+/// Nor may it pass for a line of ours.
+pub(crate) fn one_line(text: &str) -> String {
+    harmless(text).replace('\n', "\u{fffd}")
+}
+
+/// Controls, what reorders or breaks lines of text, and what XML cannot hold.
+fn steers(c: char) -> bool {
+    (c.is_control() && c != '\n')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// JSON with the same meaning, in which every character that steers, and each of `also`, is an escape.
+pub(crate) fn harmless_json(value: &impl Serialize, also: &[char]) -> String {
+    let json = serde_json::to_string(value).expect("results are plain data");
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if steers(c) || also.contains(&c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 pub(crate) fn print(text: &str) -> Result<(), Failure> {
@@ -18,7 +47,7 @@ pub(crate) fn print(text: &str) -> Result<(), Failure> {
 }
 
 pub(crate) fn print_json(value: &impl Serialize) -> Result<(), Failure> {
-    to_stdout(&(serde_json::to_string(value).expect("results are plain data") + "\n"))
+    to_stdout(&(harmless_json(value, &[]) + "\n"))
 }
 
 pub(crate) fn eprint(text: &str) {
@@ -26,10 +55,18 @@ pub(crate) fn eprint(text: &str) {
     let _ = io::stderr().write_all(harmless(text).as_bytes());
 }
 
-/// A reader that has gone away, such as `head`, is no failure.
+/// Prints what `--help` or `--version` asks for, in colour where that suits.
+pub(crate) fn print_help(help: &clap::Error) -> Result<(), Failure> {
+    flushed(help.print())
+}
+
 fn to_stdout(text: &str) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    flushed(io::stdout().write_all(text.as_bytes()))
+}
+
+/// A reader that has gone away, such as `head`, is no failure.
+fn flushed(written: io::Result<()>) -> Result<(), Failure> {
+    match written.and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::environment(format!("cannot write the output: {error}")))
         }
@@ -37,30 +74,84 @@ fn to_stdout(text: &str) -> Result<(), Failure> {
     }
 }
 
-/// Writes a file whole or not at all. A device, a pipe or a link is written through instead.
+/// Writes a file whole or not at all, also behind a link. A device or a pipe is written through.
 pub(crate) fn write_file<T>(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> Result<T, Failure> {
-    let fill_buffered = |file: &File| {
-        let mut writer = BufWriter::new(file);
-        let value = fill(&mut writer)?;
-        writer.flush().map(|()| value)
-    };
     let write = || {
-        if fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return fill_buffered(&File::create(path)?);
+        let Some(place) = place_of(path) else { return fill_buffered(&File::create(path)?, fill) };
+        let (draft, value) = draft_for(&place, fill)?;
+        if let Ok(old) = fs::metadata(&place) {
+            // Some file systems have no permissions.
+            let _ = draft.as_file().set_permissions(old.permissions());
         }
-        let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Made as any other file would be, and not for its owner alone.
-        let draft = tempfile::Builder::new()
-            .prefix(".wireup-")
-            .make_in(folder, |path| File::create_new(path))?;
-        let value = fill_buffered(draft.as_file())?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
+        draft.persist(place)?;
         Ok(value)
     };
     write().map_err(|error| Failure::writing(path, &error))
+}
+
+/// As [`write_file`], but it fails with `AlreadyExists` sooner than replace anything.
+pub(crate) fn write_new_file(path: &Path, text: &str) -> io::Result<()> {
+    if fs::symlink_metadata(path).is_ok() {
+        return Err(ErrorKind::AlreadyExists.into());
+    }
+    draft_for(path, |file| file.write_all(text.as_bytes()))?.0.persist_noclobber(path)?;
+    Ok(())
+}
+
+/// Refuses an output that is one of the command's inputs.
+pub(crate) fn must_spare(input: &Path, flag: &str, out: &Path) -> Result<(), Failure> {
+    if input.canonicalize().is_ok_and(|input| out.canonicalize().is_ok_and(|out| out == input)) {
+        let message = format!("{flag} would overwrite the input {}", out.display());
+        return Err(Failure::bad_input(message));
+    }
+    Ok(())
+}
+
+/// Where the file is or will be, at the end of any links. None for what cannot be replaced.
+fn place_of(path: &Path) -> Option<PathBuf> {
+    let mut place = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        match fs::symlink_metadata(&place) {
+            Ok(found) if found.is_symlink() => {
+                let folder = folder_of(&place).canonicalize().ok()?;
+                // Such as /dev/stdout, which stands for an open file and not for its name.
+                if folder.starts_with("/proc") {
+                    return None;
+                }
+                place = folder.join(fs::read_link(&place).ok()?);
+            }
+            Ok(found) if !found.is_file() => return None,
+            _ => return Some(place),
+        }
+    }
+    None
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn draft_for<T>(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<(NamedTempFile, T)> {
+    // Made as any other file would be, and not for its owner alone.
+    let draft = tempfile::Builder::new()
+        .prefix(".wireup-")
+        .make_in(folder_of(path), |path| File::create_new(path))?;
+    let value = fill_buffered(draft.as_file(), fill)?;
+    draft.as_file().sync_all()?;
+    Ok((draft, value))
+}
+
+fn fill_buffered<T>(
+    file: &File,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut writer = BufWriter::new(file);
+    let value = fill(&mut writer)?;
+    writer.flush().map(|()| value)
 }

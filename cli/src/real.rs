@@ -5,16 +5,17 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use serde::Serialize;
-use wireup_protocol::builtin::Builtin;
 use wireup_protocol::job::{Ending, Report, Verdict};
+use wireup_protocol::observe::Observer;
 use wireup_protocol::{Rank, Reason, Shared};
 use wireup_real::launch::{Launch, Meeting, Place};
 use wireup_real::{Error, Job, RealResult, Recording, Replay};
-use wireup_sim::JobFile;
+use wireup_sim::{AnyNode, JobFile, ScenarioError};
 
 use crate::args::{RealArgs, ReplayArgs};
 use crate::exit::{Failure, on_interrupt};
 use crate::output::{print, print_json};
+use crate::protocols;
 use crate::summary::real_summary;
 
 /// What `--json` prints.
@@ -83,19 +84,27 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
 }
 
 pub(crate) fn replay(args: &ReplayArgs) -> Result<bool, Failure> {
-    let recording = Recording::open(&args.dir)?;
-    let mut file = JobFile::parse(recording.description()).map_err(|error| {
-        Failure::bad_input(format!(
-            "the job recorded in {} is damaged: {error}",
-            args.dir.display()
-        ))
+    let (file, mut result, replay) = rerun(&args.dir, args.profile.as_deref(), &mut |_, _| {})?;
+    show(&file, &mut result, Some(replay), args.json)?;
+    Ok(result.run.passed)
+}
+
+/// Replays the recording in `dir` and judges it.
+pub(crate) fn rerun(
+    dir: &Path,
+    profile: Option<&str>,
+    observer: &mut Observer<'_>,
+) -> Result<(JobFile, RealResult, Replay), Failure> {
+    let recording = Recording::open(dir)?;
+    let mut file = protocols::known().parse_job(recording.description()).map_err(|error| {
+        Failure::bad_input(format!("cannot use the job recorded in {}: {error}", dir.display()))
     })?;
-    if let Some(profile) = &args.profile {
+    if let Some(profile) = profile {
         file = file.with_profile(profile)?;
     }
     let on_loopback = recording.is_local();
-    let (mut result, replay) =
-        recording.replay(&describe(&file.to_toml(), recording.size(), on_loopback)?)?;
+    let (mut result, replay) = recording
+        .replay_observed(&describe(&file.to_toml(), recording.size(), on_loopback)?, observer)?;
     if let Some(divergence) = &replay.divergence {
         result.run.passed = false;
         result.run.unmet = vec![format!(
@@ -103,12 +112,12 @@ pub(crate) fn replay(args: &ReplayArgs) -> Result<bool, Failure> {
             divergence.rank, divergence.line
         )];
     }
-    show(&file, &mut result, Some(replay), args.json)?;
-    Ok(result.run.passed)
+    label(&file, &mut result);
+    Ok((file, result, replay))
 }
 
 fn load(args: &RealArgs) -> Result<JobFile, Failure> {
-    let mut file = JobFile::load(&args.file)?;
+    let mut file = protocols::known().load_job(&args.file)?;
     if let Some(profile) = &args.profile {
         file = file.with_profile(profile)?;
     }
@@ -118,7 +127,7 @@ fn load(args: &RealArgs) -> Result<JobFile, Failure> {
 
 /// The other protocols do without.
 fn check_devices(file: &JobFile) -> Result<(), Failure> {
-    let lack = if file.settings()?.profile.protocol != "cts" {
+    let lack = if file.profile().protocol != "cts" {
         return Ok(());
     } else if !cfg!(feature = "verbs") {
         "this wireup was built without them. Install libibverbs-dev, librdmacm-dev and libclang-dev, and build with `--features verbs`"
@@ -132,26 +141,16 @@ fn check_devices(file: &JobFile) -> Result<(), Failure> {
     )))
 }
 
-fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<Builtin>, Error> {
-    let bad = |error: &dyn std::fmt::Display| Error::BadInput(error.to_string());
-    let file = JobFile::parse(description).map_err(|error| bad(&error))?;
-    let mut settings = file.settings().map_err(|error| bad(&error))?;
-    settings.iwarp_within_host = loopback_only;
+fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<AnyNode>, Error> {
+    let bad = |error: ScenarioError| Error::BadInput(error.to_string());
+    let mut file = protocols::known().parse_job(description).map_err(bad)?;
     if loopback_only {
-        for (key, value) in [
-            ("btl_tcp_if_include", "lo"),
-            ("btl_tcp_if_exclude", ""),
-            ("btl_tcp_disable_family", "0"),
-        ] {
-            settings.mca.set(key, value).map_err(|error| bad(&error))?;
-        }
+        file = file.on_loopback().map_err(bad)?;
     }
-    let size = NonZeroU32::new(size).ok_or_else(|| bad(&"the job has no ranks"))?;
-    let workload = Shared::new(file.workload(size).map_err(|error| bad(&error))?);
-    let (mca, deadline) = (settings.mca.clone(), settings.deadline);
-    let mut job = Job::new(Shared::new(settings), workload);
+    let size = NonZeroU32::new(size).ok_or(Error::BadInput("the job has no ranks".to_owned()))?;
+    let mut job = Job::new(file.config(), Shared::new(file.workload(size).map_err(bad)?));
     (job.expect, job.time_limit, job.deadline, job.mca) =
-        (file.expect(), file.time_limit(), deadline, mca);
+        (file.expect(), file.time_limit(), file.deadline(), file.mca().clone());
     Ok(job)
 }
 
@@ -189,7 +188,7 @@ fn nothing_to_run(args: &RealArgs) -> Failure {
 }
 
 /// Rank 0 holds the verdict, so when it is the one that is missing, rank 1 speaks for the job.
-fn without_rank_0(job: &Job<Builtin>, detail: String) -> RealResult {
+fn without_rank_0(job: &Job<AnyNode>, detail: String) -> RealResult {
     let mut verdict = Verdict::new(&job.workload);
     verdict.report(Rank(0), Report::Failed { peer: None, reason: Reason::Crashed, detail });
     let mut result = RealResult::default();
@@ -200,15 +199,23 @@ fn without_rank_0(job: &Job<Builtin>, detail: String) -> RealResult {
     result
 }
 
+fn label(file: &JobFile, result: &mut RealResult) {
+    let profile = file.profile();
+    (result.run.protocol, result.run.profile) =
+        (profile.protocol.to_owned(), profile.name.to_owned());
+}
+
 fn show(
     file: &JobFile,
     result: &mut RealResult,
     replay: Option<Replay>,
     json: bool,
 ) -> Result<(), Failure> {
-    let profile = file.settings()?.profile;
-    (result.run.protocol, result.run.profile) =
-        (profile.protocol.to_owned(), profile.name.to_owned());
+    label(file, result);
     let printed = Printed { result, not_applied: file.simulated_only(), replay };
-    if json { print_json(&printed) } else { print(&real_summary(file.description(), &printed)) }
+    if json {
+        print_json(&printed)
+    } else {
+        print(&real_summary(file.description(), &printed).text())
+    }
 }

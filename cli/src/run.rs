@@ -2,20 +2,28 @@
 
 use crate::args::RunArgs;
 use crate::exit::Failure;
-use crate::output::{print, print_json, write_file};
+use crate::output::{must_spare, print, print_json, write_file};
+use crate::report::diagram;
 use crate::summary::summary;
 
 pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
     let seed = args.seed.unwrap_or(scenario.seed());
+    args.diagram.map_or(Ok(()), |pair| pair.check(scenario.size()))?;
     let result = match &args.trace {
-        Some(path) => write_file(path, |trace| scenario.run_traced(seed, trace))?,
+        Some(path) => {
+            must_spare(&args.file, "--trace", path)?;
+            write_file(path, |trace| scenario.run_traced(seed, trace))?
+        }
         None => scenario.run(seed),
     };
     if args.common.json {
         print_json(&result)?;
     } else {
-        print(&summary(&scenario, &result))?;
+        if let Some(pair) = args.diagram {
+            print(&(diagram(&scenario, seed, pair)? + "\n"))?;
+        }
+        print(&summary(&scenario, &result).text())?;
     }
     Ok(result.passed)
 }

@@ -200,3 +200,26 @@ fn ctrl_c_prints_what_there_is() {
     );
     assert!(refusal(wireup(&folder, "merge out")).contains("shard-0-of-1.json is unfinished"));
 }
+
+#[test]
+fn stored_shards_of_format_1_still_merge() {
+    let folder = TempDir::new().unwrap();
+    for name in ["shard-0-of-2.json", "shard-1-of-2.json"] {
+        let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/shards").join(name);
+        fs::copy(stored, folder.path().join(name)).unwrap();
+    }
+    let result = json(&wireup(&folder, "merge . --json"));
+    assert_eq!(
+        (&result["outcomes"]["hang"], &result["digest"]),
+        (&10.into(), &"b5208f3cc9d509bb".into())
+    );
+}
+
+#[test]
+fn a_sweep_runs_even_if_the_system_refuses_it_threads() {
+    let (folder, sweep) = (folder(), "sweep chaos.toml --seeds 0..5 --jobs 2 --json");
+    // No stack of this size can be had.
+    let starved =
+        command(&folder, sweep).env("RUST_MIN_STACK", (1u64 << 60).to_string()).output().unwrap();
+    assert_eq!(json(&starved), json(&wireup(&folder, sweep)));
+}

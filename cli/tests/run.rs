@@ -1,4 +1,4 @@
-//! `wireup run`, as a user or a script sees it.
+//! `wireup run` and `wireup check`, as a user or a script sees them.
 
 use std::fs;
 use std::path::Path;
@@ -201,4 +201,50 @@ fn an_empty_json_capture_is_not_taken_for_an_empty_routing_table() {
     assert_eq!(status, 2);
     assert!(stderr.starts_with("error: job.toml:8: route.json is empty"), "{stderr}");
     assert_eq!((with_routes("route6.json", "[]").0, with_routes("route6.txt", "").0), (0, 0));
+}
+
+fn check(args: &[&str]) -> (i32, String, String) {
+    finish(Command::new(env!("CARGO_BIN_EXE_wireup")).current_dir(root()).arg("check").args(args))
+}
+
+#[test]
+fn a_counterexample_is_replayed_by_run_and_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name).display().to_string();
+    let (bug, page) = (path("bug.toml"), path("bug.html"));
+    let (status, stdout, _) =
+        check(&["scenarios/mpich-v/crossed-dial.toml", "--json", "--out", &bug]);
+    let result: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!(
+        (status, &result["complete"], &result["outcomes"]),
+        (0, &json!(true), &json!(["connected", "hang"]))
+    );
+    assert_eq!(result["bounds"]["faults"], 0);
+
+    let (status, stdout, _) = run(&[&bug, "--engine", "turmoil"]);
+    assert!(status == 1 && stdout.contains("rejected with R"), "{stdout}");
+    let (status, stdout, _) = run(&[&bug, "--profile", "robust"]);
+    assert!(status == 0 && stdout.contains("steps could not happen"), "{stdout}");
+    let (status, ..) =
+        finish(Command::new(env!("CARGO_BIN_EXE_wireup")).args(["report", &bug, "--out", &page]));
+    assert!(status == 1 && fs::read_to_string(page).unwrap().contains("rejected with R"));
+}
+
+#[test]
+fn a_search_that_runs_out_of_memory_says_so() {
+    let (status, stdout, stderr) =
+        check(&["scenarios/check/three-ranks.toml", "--memory", "24", "--json"]);
+    let result: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!(
+        (&result["complete"], &result["passed"], &result["cut_short"]),
+        (&json!(false), &json!(false), &json!("memory"))
+    );
+    assert!(status == 3 && stderr.contains("--memory"), "{stderr}");
+}
+
+#[test]
+fn a_job_too_large_for_turmoil_is_refused_at_once() {
+    let large = SOUND.replace("count = 2", "count = 2000").replace("/24", "/8");
+    let (status, _, stderr) = run_files(&[("job.toml", &large)]);
+    assert!(status == 2 && stderr.contains("--engine fast"), "{stderr}");
 }

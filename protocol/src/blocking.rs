@@ -11,6 +11,7 @@ pub(crate) trait Blocking<T> {
     fn react(&mut self, input: Input<T>, out: &mut Out<T>);
 
     /// Handles `input` unless the node is blocked, and then whatever had to wait.
+    #[inline]
     fn react_or_defer(&mut self, input: Input<T>, out: &mut Out<T>) {
         if matches!(input, Input::Audit { hung: true }) && self.blocked_on().is_some() {
             return out.warn(None, "it is blocked in the read of a hello that never arrives whole");
@@ -18,6 +19,11 @@ pub(crate) trait Blocking<T> {
         if self.backlog().is_empty() && self.blocked_on().is_none() {
             return self.react(input, out);
         }
+        self.defer(input, out);
+    }
+
+    #[cold]
+    fn defer(&mut self, input: Input<T>, out: &mut Out<T>) {
         self.backlog().push_back(input);
         loop {
             let blocked_on = self.blocked_on();

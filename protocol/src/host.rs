@@ -128,18 +128,20 @@ impl Host {
     }
 
     /// The index of the interface that holds `ip`. Traffic to such an address never leaves the host.
+    #[inline]
     pub fn holder_of(&self, ip: IpAddr) -> Option<usize> {
         self.interfaces.iter().position(|interface| interface.holds(ip))
     }
 
     /// The route that Linux takes to an address that is not local.
+    #[inline]
     pub fn route_to(&self, ip: IpAddr) -> Option<&Route> {
         let usable = |route: &&Route| {
             route.interface.is_none_or(|index| self.interfaces.get(index).is_some_and(|i| i.up))
         };
         self.routes
             .iter()
-            .filter(|route| route.to.contains(&ip))
+            .filter(|route| covers(&route.to, ip))
             .filter(usable)
             .min_by_key(|route| (std::cmp::Reverse(route.to.prefix_len()), route.metric))
             .filter(|route| route.interface.is_some())
@@ -201,8 +203,17 @@ impl Interface {
     }
 
     /// Whether `ip` is one of its addresses. Loopback holds its whole prefix.
+    #[inline]
     pub fn holds(&self, ip: IpAddr) -> bool {
-        self.nets().any(|net| net.addr() == ip || (net.addr().is_loopback() && net.contains(&ip)))
+        self.addresses.iter().any(|Address { net, .. }| match (net, ip) {
+            (IpNet::V4(own), IpAddr::V4(v4)) => {
+                own.addr() == v4 || (own.addr().is_loopback() && covers(net, ip))
+            }
+            (IpNet::V6(own), IpAddr::V6(v6)) => {
+                own.addr() == v6 || (own.addr().is_loopback() && covers(net, ip))
+            }
+            _ => false,
+        })
     }
 }
 
@@ -220,7 +231,19 @@ impl Route {
     }
 }
 
+/// `IpNet::contains`, without working out the ends of the range. The simulator asks this a dozen times for each dial.
+#[inline]
+fn covers(net: &IpNet, ip: IpAddr) -> bool {
+    let common_bits = match (net, ip) {
+        (IpNet::V4(net), IpAddr::V4(ip)) => (net.addr().to_bits() ^ ip.to_bits()).leading_zeros(),
+        (IpNet::V6(net), IpAddr::V6(ip)) => (net.addr().to_bits() ^ ip.to_bits()).leading_zeros(),
+        _ => return false,
+    };
+    common_bits >= net.prefix_len().into()
+}
+
 /// Whether `ip` is in fe80::/10, and so means nothing without an interface.
+#[inline]
 pub fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }

@@ -210,8 +210,8 @@ pub enum Input<T> {
         peers: Vec<Rank>,
     },
     /// The job has ended, and this is the last event. The node may report its
-    /// [`Output::Credits`](crate::Output::Credits), and with [`Output::Warn`](crate::Output::Warn)
-    /// what it is stuck on. Nothing else that it asks is done.
+    /// [`Output::Credits`](crate::Output::Credits), an [`Output::Violation`](crate::Output::Violation),
+    /// and with [`Output::Warn`](crate::Output::Warn) what it is stuck on. Nothing else that it asks is done.
     Audit {
         /// Whether work was still pending.
         hung: bool,
@@ -226,6 +226,18 @@ pub enum Input<T> {
 }
 
 impl<T> Input<T> {
+    /// Whether it belongs in a short log: a connection has failed.
+    pub fn is_notable(&self) -> bool {
+        matches!(
+            self,
+            Self::DialFailed { .. }
+                | Self::Broken { .. }
+                | Self::AcceptFailed { .. }
+                | Self::CmFailed { .. }
+                | Self::CmDisconnected { .. }
+        )
+    }
+
     /// The stream that the event is about, if any.
     pub fn stream(&self) -> Option<StreamId> {
         match self {

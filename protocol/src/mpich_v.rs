@@ -7,7 +7,7 @@
 //!                         └─ otherwise: write A, close own dial, link
 //! ```
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use bytes::{Buf, BufMut};
@@ -15,6 +15,7 @@ use bytes::{Buf, BufMut};
 use crate::arbitration::{Decision, Own, Rule};
 use crate::blocking::Blocking;
 use crate::builtin::{Settings, Timer};
+use crate::tables::{ByHandle, ByRank};
 use crate::wire::{Unread, pieces};
 use crate::{
     Boot, Bytes, Input, Link, Message, NetError, Out, Port, Rank, Reason, Shared, StreamId,
@@ -37,8 +38,9 @@ pub(crate) struct MpichV {
     /// Whether the host's limit lets descriptors outgrow `select`.
     many_descriptors: bool,
     addresses: Shared<Vec<SocketAddr>>,
-    peers: BTreeMap<Rank, Peer>,
-    sockets: BTreeMap<StreamId, Socket>,
+    hello: Bytes,
+    peers: ByRank<Peer>,
+    sockets: ByHandle<Socket>,
     unidentified: u32,
     blocked_on: Option<StreamId>,
     backlog: VecDeque<Input<Timer>>,
@@ -84,8 +86,9 @@ impl MpichV {
             big_endian: boot.host.big_endian,
             many_descriptors: boot.open_files.is_some_and(|limit| limit as usize > FD_SETSIZE),
             addresses: boot.fixed_addresses.clone(),
-            peers: BTreeMap::new(),
-            sockets: BTreeMap::new(),
+            hello: Self::hello(boot.rank, boot.host.big_endian),
+            peers: ByRank::default(),
+            sockets: ByHandle::default(),
             unidentified: 0,
             blocked_on: None,
             backlog: VecDeque::new(),
@@ -102,7 +105,7 @@ impl MpichV {
     }
 
     fn track(&mut self, stream: StreamId, role: Role, out: &mut Out<Timer>) {
-        self.sockets.insert(stream, Socket { role, unread: Unread::default() });
+        self.sockets.insert(stream.0, Socket { role, unread: Unread::default() });
         if self.many_descriptors && self.sockets.len() + OTHER_DESCRIPTORS == FD_SETSIZE + 1 {
             out.violation(
                 "out-of-bounds",
@@ -112,14 +115,14 @@ impl MpichV {
     }
 
     fn close(&mut self, stream: StreamId, out: &mut Out<Timer>) {
-        self.sockets.remove(&stream);
+        self.sockets.remove(stream.0);
         out.close(stream);
     }
 
     fn dial(&mut self, peer: Rank, out: &mut Out<Timer>) {
         let Some(&to) = self.addresses.get(peer.index()) else { return };
         let stream = out.dial(peer, to, None);
-        if let Some(earlier) = self.peers.entry(peer).or_default().dial.replace(stream) {
+        if let Some(earlier) = self.peers.or_default(peer).dial.replace(stream) {
             self.close(earlier, out);
         }
         self.track(stream, Role::Dial(peer), out);
@@ -132,10 +135,10 @@ impl MpichV {
         at_once: bool,
         out: &mut Out<Timer>,
     ) {
-        let Some(Role::Dial(peer)) = self.sockets.get(&stream).map(|socket| socket.role) else {
+        let Some(Role::Dial(peer)) = self.sockets.get(stream.0).map(|socket| socket.role) else {
             return;
         };
-        self.peers.entry(peer).or_default().dial = None;
+        self.peers.or_default(peer).dial = None;
         self.close(stream, out);
         let to = self.addresses[peer.index()];
         if at_once || !matches!(error, NetError::Refused | NetError::TimedOut) {
@@ -149,7 +152,7 @@ impl MpichV {
     }
 
     fn read(&mut self, stream: StreamId, bytes: Bytes, out: &mut Out<Timer>) {
-        let Some(socket) = self.sockets.get_mut(&stream) else { return };
+        let Some(socket) = self.sockets.get_mut(stream.0) else { return };
         socket.unread.push(bytes);
         match socket.role {
             Role::Unidentified => {
@@ -181,7 +184,7 @@ impl MpichV {
             out.violation("out-of-bounds", detail);
             return self.close(stream, out);
         }
-        let state = self.peers.entry(peer).or_default();
+        let state = self.peers.or_default(peer);
         let own = match (state.link, state.dial) {
             (Some(_), _) => Own::Connected,
             (None, Some(_)) => Own::Dialling,
@@ -203,7 +206,7 @@ impl MpichV {
     }
 
     fn answered(&mut self, stream: StreamId, peer: Rank, answer: u8, out: &mut Out<Timer>) {
-        let state = self.peers.entry(peer).or_default();
+        let state = self.peers.or_default(peer);
         state.dial = None;
         match (answer, state.link) {
             (b'A', None) => return self.adopt(stream, peer, out),
@@ -222,19 +225,19 @@ impl MpichV {
 
     fn adopt(&mut self, stream: StreamId, peer: Rank, out: &mut Out<Timer>) {
         out.link_up(peer, Link::Stream(stream), Transport::Tcp);
-        let state = self.peers.entry(peer).or_default();
+        let state = self.peers.or_default(peer);
         (state.link, state.rejected) = (Some(stream), false);
         for message in std::mem::take(&mut state.queued) {
             write(stream, message, out);
         }
-        if let Some(socket) = self.sockets.get_mut(&stream) {
+        if let Some(socket) = self.sockets.get_mut(stream.0) {
             socket.role = Role::Link(peer);
             deliver(&mut socket.unread, peer, out);
         }
     }
 
     fn ended(&mut self, stream: StreamId, out: &mut Out<Timer>) {
-        let Some(socket) = self.sockets.remove(&stream) else { return };
+        let Some(socket) = self.sockets.remove(stream.0) else { return };
         match socket.role {
             Role::Unidentified => {
                 self.unidentified -= 1;
@@ -243,7 +246,7 @@ impl MpichV {
             }
             // The original forgets the descriptor without closing it.
             Role::Dial(peer) => {
-                self.peers.entry(peer).or_default().dial = None;
+                self.peers.or_default(peer).dial = None;
                 out.warn(
                     peer,
                     "the dial was closed before its answer, and MPICH-V never dials again",
@@ -252,7 +255,7 @@ impl MpichV {
             Role::Link(peer) => {
                 out.close(stream);
                 out.warn(peer, "the link was lost, and MPICH-V never dials again");
-                let state = self.peers.entry(peer).or_default();
+                let state = self.peers.or_default(peer);
                 state.link = None;
                 if let Some(dial) = state.dial.take() {
                     self.close(dial, out);
@@ -284,10 +287,12 @@ impl Blocking<Timer> for MpichV {
                 }
                 out.ready();
             }
-            Input::Connect { peers, .. } => peers.into_iter().for_each(|peer| self.dial(peer, out)),
-            Input::Connected { stream, .. } => {
-                out.write(stream, Self::hello(self.rank, self.big_endian))
+            Input::Connect { peers, .. } => {
+                self.peers.expect(peers.len());
+                self.sockets.expect(2 * peers.len());
+                peers.into_iter().for_each(|peer| self.dial(peer, out))
             }
+            Input::Connected { stream, .. } => out.write(stream, self.hello.clone()),
             Input::DialFailed { stream, error, at_once } => {
                 self.dial_failed(stream, error, at_once, out)
             }
@@ -306,7 +311,7 @@ impl Blocking<Timer> for MpichV {
             Input::Read { stream, bytes } => self.read(stream, bytes, out),
             Input::End { stream } | Input::Broken { stream, .. } => self.ended(stream, out),
             Input::Audit { hung: true } => {
-                for (&peer, _) in self.peers.iter().filter(|(_, state)| state.rejected) {
+                for (peer, _) in self.peers.iter().filter(|(_, state)| state.rejected) {
                     out.warn(
                         peer,
                         "the dial was rejected with R, and MPICH-V now only waits to be dialled",
@@ -315,7 +320,7 @@ impl Blocking<Timer> for MpichV {
             }
             Input::Send { peer, message } if peer == self.rank => out.deliver(peer, message),
             Input::Send { peer, message } => {
-                let state = self.peers.entry(peer).or_default();
+                let state = self.peers.or_default(peer);
                 match state.link {
                     Some(stream) => write(stream, message, out),
                     None => state.queued.push(message),

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
-use crate::{Bytes, Input, Out, Rank, Shared};
+use crate::{Bytes, Input, Invariant, Out, Rank, Shared};
 
 /// One rank's side of a protocol.
 ///
@@ -28,6 +28,11 @@ pub trait Node: Sized {
     /// The names that the node may give to [`Out::mark`], so that a sweep can list those never hit.
     fn marks(config: &Self::Config) -> Vec<&'static str> {
         let _ = config;
+        Vec::new()
+    }
+
+    /// What must hold across ranks. One that a rank can check alone needs only [`Out::violation`].
+    fn invariants() -> Vec<Invariant<Self>> {
         Vec::new()
     }
 

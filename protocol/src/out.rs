@@ -40,6 +40,7 @@ impl<T> Out<T> {
     }
 
     /// Stops a node that loops while it asks for things, before it has used up all memory.
+    #[inline]
     fn push(&mut self, output: Output<T>) {
         const MOST_PER_INPUT: usize = 1 << 22;
         assert!(
@@ -253,6 +254,7 @@ struct Numbers {
 }
 
 impl Numbers {
+    #[inline]
     fn take(&mut self) -> u32 {
         let word = self.taken.iter().position(|&word| word != u64::MAX).unwrap_or_else(|| {
             self.taken.push(0);

@@ -281,3 +281,21 @@ pub enum Output<T> {
         name: Cow<'static, str>,
     },
 }
+
+impl<T> Output<T> {
+    /// Whether it belongs in a short log: a dial, a change of links, or trouble.
+    pub fn is_notable(&self) -> bool {
+        matches!(
+            self,
+            Self::Dial { .. }
+                | Self::CmConnect { .. }
+                | Self::LinkUp { .. }
+                | Self::LinkDown { .. }
+                | Self::PeerRestarted { .. }
+                | Self::Failed { .. }
+                | Self::Warn { .. }
+                | Self::Violation { .. }
+                | Self::Mark { .. }
+        )
+    }
+}

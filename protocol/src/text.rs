@@ -24,6 +24,17 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// The first few items of a list that may be long, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 4;
+    let mut items = items.into_iter();
+    let shown = list(items.by_ref().take(SHOWN));
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// A number and a noun that takes an s in the plural.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {

@@ -11,17 +11,19 @@ use crate::Bytes;
 pub(crate) struct Unread {
     /// Empty only if `rest` is. Kept apart so that the usual case allocates nothing.
     first: Bytes,
-    rest: VecDeque<Bytes>,
+    #[expect(clippy::box_collection, reason = "a large job has millions, nearly all without")]
+    rest: Option<Box<VecDeque<Bytes>>>,
     len: usize,
 }
 
 impl Unread {
+    #[inline]
     pub(crate) fn push(&mut self, bytes: Bytes) {
         self.len += bytes.len();
         if self.first.is_empty() {
             self.first = bytes;
         } else if !bytes.is_empty() {
-            self.rest.push_back(bytes);
+            self.rest.get_or_insert_default().push_back(bytes);
         }
     }
 
@@ -30,7 +32,11 @@ impl Unread {
         if let Some(front) = self.first.first_chunk() {
             return Some(*front);
         }
-        let mut bytes = self.first.iter().chain(self.rest.iter().flatten());
+        if self.len < N {
+            return None;
+        }
+        let mut bytes =
+            self.first.iter().chain(self.rest.iter().flat_map(|rest| rest.iter()).flatten());
         let mut front = [0; N];
         for slot in &mut front {
             *slot = *bytes.next()?;
@@ -68,7 +74,9 @@ impl Unread {
             self.first.advance(step);
             len -= step;
             if self.first.is_empty() {
-                self.first = self.rest.pop_front().unwrap_or_default();
+                self.first =
+                    self.rest.as_mut().and_then(|rest| rest.pop_front()).unwrap_or_default();
+                self.rest.take_if(|rest| rest.is_empty());
             }
         }
     }

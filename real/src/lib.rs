@@ -4,6 +4,8 @@
 //! one control connection to a coordinator, which passes cards round, hands out turns and holds the
 //! verdict. [`launch`] is how the ranks find it, and a [`Recording`] re-runs what they recorded.
 
+#[cfg(fuzzing)]
+pub mod fuzzing;
 pub mod launch;
 #[cfg(feature = "turmoil")]
 pub mod turmoil;
@@ -20,7 +22,7 @@ mod record;
 mod result;
 
 pub use error::Error;
-pub use host::rdma_devices;
+pub use host::{Collected, rdma_devices};
 pub use job::Job;
 pub use record::{Divergence, Recording, Replay};
 pub use result::{ConnectTimes, DeadRail, PairTime, RealResult};

@@ -13,6 +13,8 @@ pub(crate) fn cause(result: &RunResult) -> String {
         // A panic's place in the source tells it from others, so its numbers stay.
         let words = if violation.name.ends_with("panic") {
             detail.split(": ").next().unwrap_or(detail).to_owned()
+        } else if violation.name.starts_with(crate::external::PREFIX) {
+            detail.lines().next().unwrap_or(detail).to_owned()
         } else {
             general(detail)
         };

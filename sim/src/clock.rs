@@ -1,7 +1,7 @@
 //! The virtual clock and the events that wait on it.
 
 use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 /// Virtual time, or a span of it, in microseconds.
@@ -18,18 +18,17 @@ pub(crate) fn micros(duration: Duration) -> Micros {
 }
 
 /// Events this close go into buckets, one for each instant. Most are packets, and so this close.
-const NEAR: usize = 128;
-const NONE: u32 = u32::MAX;
+const NEAR: usize = 64;
+const FIRST_ROOM: usize = 24;
 
 /// A queue of events. Those of one instant come out in the order they went in.
 pub(crate) struct Clock<E> {
     now: Micros,
-    /// The first and last slot of each bucket, by time modulo [`NEAR`].
-    buckets: [(u32, u32); NEAR],
-    occupied: u128,
-    /// An event and the next slot of its bucket, or of the free list.
-    slots: Vec<(Option<E>, u32)>,
-    free: u32,
+    due: VecDeque<E>,
+    /// The later instants, by time modulo [`NEAR`]. Those that are empty hold no memory.
+    buckets: Vec<Vec<E>>,
+    occupied: u64,
+    spare: Vec<Vec<E>>,
     far: BinaryHeap<Far<E>>,
     far_count: u64,
 }
@@ -40,15 +39,14 @@ struct Far<E> {
 }
 
 impl<E> Clock<E> {
-    pub(crate) fn new() -> Self {
-        let (slots, far) = (Vec::new(), BinaryHeap::new());
+    pub(crate) fn at(now: Micros) -> Self {
         Self {
-            now: 0,
-            buckets: [(NONE, NONE); NEAR],
+            now,
+            due: VecDeque::new(),
+            buckets: Vec::new(),
             occupied: 0,
-            slots,
-            free: NONE,
-            far,
+            spare: Vec::new(),
+            far: BinaryHeap::new(),
             far_count: 0,
         }
     }
@@ -57,52 +55,61 @@ impl<E> Clock<E> {
         self.now
     }
 
+    #[inline(always)]
     pub(crate) fn schedule(&mut self, after: Micros, event: E) {
-        if after >= NEAR as Micros {
-            self.far_count += 1;
-            return self.far.push(Far { order: (self.now + after, self.far_count), event });
+        if after == 0 {
+            return self.due.push_back(event);
+        } else if after >= NEAR as Micros {
+            return self.schedule_far(after, event);
         }
-        let slot = match self.slots.get_mut(self.free as usize) {
-            Some(reused) => {
-                let next_free = std::mem::replace(reused, (Some(event), NONE)).1;
-                std::mem::replace(&mut self.free, next_free)
-            }
-            None => {
-                self.slots.push((Some(event), NONE));
-                self.slots.len() as u32 - 1
-            }
-        };
         let index = (self.now + after) as usize % NEAR;
-        let (first, last) = &mut self.buckets[index];
-        if *first == NONE {
-            *first = slot;
-            self.occupied |= 1 << index;
-        } else {
-            self.slots[*last as usize].1 = slot;
+        if self.occupied & 1 << index == 0 {
+            self.open_bucket(index);
         }
-        *last = slot;
+        self.buckets[index].push(event);
+    }
+
+    /// Goes before the other events of this instant.
+    #[inline(always)]
+    pub(crate) fn schedule_next(&mut self, event: E) {
+        self.due.push_front(event);
+    }
+
+    fn open_bucket(&mut self, index: usize) {
+        self.buckets.resize_with(NEAR, Vec::new);
+        self.buckets[index] = self.spare.pop().unwrap_or_else(|| Vec::with_capacity(FIRST_ROOM));
+        self.occupied |= 1 << index;
+    }
+
+    #[inline(never)]
+    fn schedule_far(&mut self, after: Micros, event: E) {
+        self.far_count += 1;
+        self.far.push(Far { order: (self.now + after, self.far_count), event });
     }
 
     /// The next event of this instant.
+    #[inline(always)]
     pub(crate) fn pop_due(&mut self) -> Option<E> {
-        let index = self.now as usize % NEAR;
-        let slot = self.buckets[index].0;
-        let (event, next) =
-            std::mem::replace(self.slots.get_mut(slot as usize)?, (None, self.free));
-        (self.free, self.buckets[index].0) = (slot, next);
-        if next == NONE {
-            self.occupied &= !(1 << index);
-        }
-        event
+        self.due.pop_front()
     }
 
     /// Jumps to the next instant that has an event, unless that is after `limit`.
     pub(crate) fn advance(&mut self, limit: Micros) -> bool {
+        if !self.due.is_empty() {
+            return self.now <= limit;
+        }
         let ahead = self.occupied.rotate_right((self.now % NEAR as Micros) as u32).trailing_zeros();
         let near = (self.occupied != 0).then_some(self.now + Micros::from(ahead));
         let next = near.or(self.far.peek().map(|far| far.order.0));
         let Some(next) = next.filter(|&next| next <= limit) else { return false };
         self.now = next;
+        if near.is_some() {
+            let index = next as usize % NEAR;
+            self.occupied &= !(1 << index);
+            let drained =
+                std::mem::replace(&mut self.due, std::mem::take(&mut self.buckets[index]).into());
+            self.spare.push(drained.into());
+        }
         while self.far.peek().is_some_and(|far| far.order.0 - next < NEAR as Micros) {
             if let Some(Far { order: (at, _), event }) = self.far.pop() {
                 self.schedule(at - next, event);
@@ -113,9 +120,9 @@ impl<E> Clock<E> {
 
     /// Every waiting event, in no particular order.
     pub(crate) fn waiting(&self) -> impl Iterator<Item = &E> {
-        self.slots
+        self.due
             .iter()
-            .filter_map(|(event, _)| event.as_ref())
+            .chain(self.buckets.iter().flatten())
             .chain(self.far.iter().map(|far| &far.event))
     }
 }
@@ -151,8 +158,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn events_come_out_by_time_and_then_in_order(delays in prop::collection::vec(prop_oneof![0..4u64, 120..135u64, 0..900u64], 0..99)) {
-            let mut clock = Clock::new();
+        fn events_come_out_by_time_and_then_in_order(delays in prop::collection::vec(prop_oneof![0..4u64, 56..71u64, 0..900u64], 0..99)) {
+            let mut clock = Clock::at(0);
             let mut delays = delays.into_iter().enumerate();
             let (mut put_in, mut came_out) = (Vec::new(), Vec::new());
             loop {
@@ -172,7 +179,7 @@ mod tests {
 
     #[test]
     fn idle_time_is_one_jump() {
-        let mut clock = Clock::new();
+        let mut clock = Clock::at(0);
         clock.schedule(600 * SECOND, ());
         assert!(!clock.advance(599 * SECOND));
         assert!(clock.advance(600 * SECOND));

@@ -19,6 +19,7 @@ pub(crate) fn stream(seed: u64, purpose: Purpose) -> ChaCha8Rng {
 }
 
 /// The roots of a run's choices, drawn from ChaCha.
+#[derive(Clone, Copy)]
 pub(crate) struct Keys {
     pub(crate) job: u32,
     pub(crate) ranks: Dice,

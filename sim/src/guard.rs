@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use wireup_protocol::job::{Outcome, RunResult, Violation};
@@ -60,15 +60,28 @@ impl Guard {
         // Looks are counted and not timed, so a suspended process is not taken for a stuck one.
         let most_looks = self.patience.div_duration_f64(LOOK_EVERY) as u32;
         while seeds.start != seeds.end && !stop.load(Ordering::Relaxed) {
-            let thread = self.thread.get_or_insert_with(Thread::spawn);
+            self.thread = self.thread.take().or_else(Thread::spawn);
+            let Some(thread) = &self.thread else {
+                // The system has no thread to spare, so this run goes unwatched.
+                each(run_caught(scenario, seeds.start, &Pulse::default()));
+                seeds.start = seeds.start.wrapping_add(1);
+                continue;
+            };
             let _ = thread.work.send((scenario.clone(), seeds.clone()));
             let (mut call, mut looks) = (None, 0);
             loop {
                 let waiting =
                     thread.finished.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout);
-                let current = thread.shared.pulse.current_call();
+                // A program is timed by its own node, which can also end it.
+                let current =
+                    thread.shared.pulse.current_call().filter(|_| !scenario.nodes.is_program());
                 looks = if current.is_some() && current == call { looks + 1 } else { 0 };
                 call = current;
+                // The signal that stops a sweep may have killed its programs too.
+                if stop.load(Ordering::Relaxed) && scenario.nodes.is_program() {
+                    self.thread = None;
+                    return;
+                }
                 for result in thread.shared.take_results() {
                     seeds.start = seeds.start.wrapping_add(1);
                     each(result);
@@ -90,31 +103,26 @@ impl Guard {
 }
 
 impl Thread {
-    fn spawn() -> Self {
+    fn spawn() -> Option<Self> {
         let ((work, orders), (report, finished)) =
             (mpsc::channel::<(Scenario, Range<u64>)>(), mpsc::channel());
         let shared = Arc::new(Shared::default());
         let own = Arc::clone(&shared);
-        std::thread::spawn(move || {
+        let spawned = std::thread::Builder::new().spawn(move || {
             own.demote.get_or_init(demoter);
             for (scenario, mut seeds) in orders {
                 while seeds.start != seeds.end && !own.dismissed.load(Ordering::Relaxed) {
                     let seed = seeds.start;
-                    let run = catch(|| {
-                        scenario
-                            .simulate(seed, None, &own.pulse)
-                            .expect("only writing a trace can fail")
-                    });
-                    let result = run.unwrap_or_else(|panic| {
-                        broken_run(&scenario, seed, Outcome::Error, "simulator-panic", panic)
-                    });
-                    own.results.lock().unwrap_or_else(PoisonError::into_inner).push(result);
+                    let result = run_caught(&scenario, seed, &own.pulse);
+                    lock(&own.results).push(result);
                     seeds.start = seed.wrapping_add(1);
                 }
+                // First, so that the caller's copy is the last and ends the scenario's programs.
+                drop(scenario);
                 let _ = report.send(());
             }
         });
-        Self { work, finished, shared }
+        spawned.ok().map(|_| Self { work, finished, shared })
     }
 }
 
@@ -132,8 +140,12 @@ impl Drop for Thread {
 
 impl Shared {
     fn take_results(&self) -> Vec<RunResult> {
-        std::mem::take(&mut self.results.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.results))
     }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A function that lowers the calling thread's priority.
@@ -146,6 +158,13 @@ fn demoter() -> Box<dyn Fn() + Send + Sync> {
 #[cfg(not(target_os = "linux"))]
 fn demoter() -> Box<dyn Fn() + Send + Sync> {
     Box::new(|| ())
+}
+
+fn run_caught(scenario: &Scenario, seed: u64, pulse: &Pulse) -> RunResult {
+    let run = || scenario.simulate(seed, None, pulse).expect("only writing a trace can fail");
+    catch(run).unwrap_or_else(|panic| {
+        broken_run(scenario, seed, Outcome::Error, "simulator-panic", panic)
+    })
 }
 
 fn broken_run(

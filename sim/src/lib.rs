@@ -20,14 +20,20 @@
 //! # Ok::<(), wireup_sim::ScenarioError>(())
 //! ```
 
+pub mod check;
+pub mod explain;
 pub mod sweep;
 
 mod capture;
 mod cause;
 mod clock;
 mod dice;
+mod external;
 mod fabric;
 mod guard;
+mod observe;
+mod pool;
+mod protocols;
 mod pulse;
 mod scenario;
 mod shrink;
@@ -35,5 +41,8 @@ mod sockets;
 mod trace;
 mod world;
 
-pub use scenario::{Engine, JobFile, Scenario, ScenarioBuilder, ScenarioError, parse_duration};
+pub use protocols::{AnyConfig, AnyNode, AnyTimer, ProfileName, Protocol, Protocols, Setup};
+pub use scenario::{
+    Engine, FaultKind, JobFile, Scenario, ScenarioBuilder, ScenarioError, parse_duration,
+};
 pub use shrink::Shrunk;

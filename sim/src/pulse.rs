@@ -16,6 +16,7 @@ pub(crate) struct Pulse(AtomicU64);
 
 impl Pulse {
     /// Runs a node's code, and turns a panic into a sentence.
+    #[inline]
     pub(crate) fn watch<T>(&self, call: impl FnOnce() -> T) -> Result<T, String> {
         let beats = self.0.load(Ordering::Relaxed);
         self.0.store(beats + 1, Ordering::Relaxed);
@@ -31,6 +32,7 @@ impl Pulse {
 }
 
 /// A caught panic is a finding, and is not printed. All others reach the earlier hook.
+#[inline]
 pub(crate) fn catch<T>(call: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {

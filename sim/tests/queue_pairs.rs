@@ -220,3 +220,9 @@ fn a_crash_disconnects_the_peer_and_a_loss_of_power_does_not() {
         assert_eq!(disconnected(&run("roce", &fault, 0, [receiver(1); 2])), [!silent, false]);
     }
 }
+
+#[test]
+fn more_receives_than_any_device_holds_are_refused() {
+    let played = run("infiniband", "", 0, [End::default(), receiver(u32::MAX)]);
+    assert!(played.result.violations[0].detail.contains("posted more than"));
+}

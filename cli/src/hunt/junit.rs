@@ -7,7 +7,7 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 use wireup_protocol::text::count;
 use wireup_sim::sweep::{ScenarioResult, SweepResult};
 
-use crate::output::harmless;
+use crate::output::{harmless, one_line};
 
 struct Case {
     class: String,
@@ -67,8 +67,8 @@ impl Case {
     /// XML has no way at all to write control characters.
     fn write(&self, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
         let element = xml.create_element("testcase").with_attributes([
-            ("classname", &*harmless(&self.class)),
-            ("name", &*harmless(&self.name)),
+            ("classname", &*one_line(&self.class)),
+            ("name", &*one_line(&self.name)),
         ]);
         let Some((message, details)) = &self.failure else {
             return element.write_empty().map(drop);

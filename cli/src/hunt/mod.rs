@@ -13,12 +13,14 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use wireup_protocol::text::count;
+use wireup_sim::Scenario;
 use wireup_sim::sweep::{Progress, Shard, Sweep, SweepResult};
 
 use self::store::Store;
 use crate::args::{MergeArgs, ShrinkArgs, SweepArgs};
 use crate::exit::{Failure, on_interrupt};
-use crate::output::{eprint, print, print_json, write_file};
+use crate::output::{eprint, must_spare, print, print_json, write_file};
+use crate::protocols;
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
@@ -26,11 +28,12 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<bool, Failure> {
     let interrupted = on_interrupt();
     let mut scenarios = Vec::new();
     for file in files::scenarios(&args.paths, args.out.as_deref())? {
+        args.junit.iter().try_for_each(|junit| must_spare(&file, "--junit", junit))?;
         scenarios.push((file.display().to_string(), args.common.load(&file)?));
     }
     let environment = |name: &str| std::env::var(name).ok();
     let shard = args.shard.map_or_else(|| slurm::shard(environment), Ok)?;
-    let mut sweep = Sweep::new(scenarios, args.seeds.clone(), shard);
+    let mut sweep = Sweep::new(scenarios, args.seeds.clone(), shard).program(protocols::program());
     if let Some(jobs) = args.jobs.or_else(|| slurm::jobs(environment)) {
         sweep = sweep.jobs(jobs);
     }
@@ -108,7 +111,7 @@ pub(crate) fn shrink(args: &ShrinkArgs) -> Result<bool, Failure> {
         }
         return Ok(false);
     };
-    write_file(&args.out, |file| file.write_all(shrunk.scenario.to_toml().as_bytes()))?;
+    write_scenario(&args.out, &shrunk.scenario)?;
     let (ranks, faults, out) =
         (shrunk.scenario.size(), shrunk.faults, args.out.display().to_string());
     if args.common.json {
@@ -125,6 +128,11 @@ pub(crate) fn shrink(args: &ShrinkArgs) -> Result<bool, Failure> {
         ))?;
     }
     Ok(true)
+}
+
+pub(crate) fn write_scenario(path: &Path, scenario: &Scenario) -> Result<(), Failure> {
+    let text = scenario.to_toml_in(path.parent().unwrap_or(path));
+    write_file(path, |file| file.write_all(text.as_bytes()))
 }
 
 fn report(result: &SweepResult, json: bool, junit: Option<&Path>) -> Result<(), Failure> {

@@ -1,7 +1,7 @@
 //! The folder that `sweep --out` keeps: a file for each shard, and one for each cause of failure.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,8 +9,10 @@ use wireup_sim::sweep::{Progress, Shard, Sweep, SweepResult};
 
 use crate::exit::Failure;
 use crate::output::{eprint, write_file};
+use crate::protocols;
 
 pub(super) const FAILURES: &str = "failures";
+const MAX_SHARD_BYTES: u64 = 256 << 20;
 
 pub(super) struct Store {
     folder: PathBuf,
@@ -27,7 +29,7 @@ impl Store {
 
     pub(super) fn resume(&self, sweep: Sweep, shard: Shard) -> Result<Sweep, Failure> {
         let path = self.shard_file(shard);
-        let saved = match fs::read_to_string(&path) {
+        let saved = match read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(sweep),
             text => parse(&path, text)?,
         };
@@ -40,7 +42,14 @@ impl Store {
     }
 
     pub(super) fn save(&self, progress: &Progress, shard: Shard) -> Result<(), Failure> {
-        write_file(&self.shard_file(shard), |file| file.write_all(progress.to_json().as_bytes()))
+        let json = progress.to_json();
+        write_file(&self.shard_file(shard), |file| {
+            // Better now than when a long sweep is merged.
+            if json.len() as u64 > MAX_SHARD_BYTES {
+                return Err(too_large());
+            }
+            file.write_all(json.as_bytes())
+        })
     }
 
     /// Every `shard*.json`, each with its file's name.
@@ -52,7 +61,7 @@ impl Store {
             let path = entry.map_err(unreadable)?.path();
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             if name.starts_with("shard") && name.ends_with(".json") {
-                shards.push((name, parse(&path, fs::read_to_string(&path))?));
+                shards.push((name, parse(&path, read(&path))?));
             }
         }
         shards.sort_by(|a, b| a.0.cmp(&b.0));
@@ -67,8 +76,14 @@ impl Store {
         result: &mut SweepResult,
         stop: &AtomicBool,
     ) -> Result<(), Failure> {
-        for (found, scenario) in result.scenarios.iter_mut().zip(progress.scenarios()) {
-            let scenario = scenario?;
+        let failing = result.scenarios.iter_mut().enumerate();
+        for (index, found) in failing.filter(|(_, found)| !found.causes.is_empty()) {
+            let scenario = progress.scenario(index, protocols::known()).map_err(|error| {
+                Failure::bad_input(format!(
+                    "cannot shrink {}, as the shards hold it: {error}",
+                    found.file
+                ))
+            })?;
             for cause in found.causes.iter_mut().take_while(|_| !stop.load(Ordering::Relaxed)) {
                 let Some(shrunk) = scenario.shrink(cause.seed) else {
                     eprint(&format!(
@@ -79,7 +94,7 @@ impl Store {
                 };
                 let path = self.folder.join(FAILURES).join(file_name(&found.file, &cause.cause));
                 create_folder(&self.folder.join(FAILURES))?;
-                write_file(&path, |file| file.write_all(shrunk.scenario.to_toml().as_bytes()))?;
+                super::write_scenario(&path, &shrunk.scenario)?;
                 cause.shrunk = Some(path.display().to_string());
             }
         }
@@ -93,6 +108,20 @@ impl Store {
 
 fn create_folder(folder: &Path) -> Result<(), Failure> {
     fs::create_dir_all(folder).map_err(|error| Failure::writing(folder, &error))
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let (file, mut text) = (fs::File::open(path)?, String::new());
+    if file.metadata()?.len() > MAX_SHARD_BYTES
+        || file.take(MAX_SHARD_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_SHARD_BYTES
+    {
+        return Err(too_large());
+    }
+    Ok(text)
+}
+
+fn too_large() -> io::Error {
+    io::Error::other(format!("it is too large; the limit is {} MiB", MAX_SHARD_BYTES >> 20))
 }
 
 fn parse(path: &Path, text: io::Result<String>) -> Result<Progress, Failure> {

@@ -4,6 +4,8 @@ use wireup_protocol::job::Outcome;
 use wireup_protocol::text::{count, list};
 use wireup_sim::sweep::{ScenarioResult, Shard, SweepResult};
 
+use crate::output::one_line;
+
 pub(super) fn summary(result: &SweepResult) -> String {
     let mut lines: Vec<String> = Vec::new();
     result.scenarios.iter().for_each(|scenario| describe(scenario, &mut lines));
@@ -36,7 +38,7 @@ pub(super) fn summary(result: &SweepResult) -> String {
             format!("FAILED: {}, of {}", count(failed, "run"), count(causes, "cause"))
         }
     });
-    lines.join("\n") + "\n"
+    lines.iter().map(|line| one_line(line) + "\n").collect()
 }
 
 fn describe(scenario: &ScenarioResult, lines: &mut Vec<String>) {
@@ -55,7 +57,8 @@ fn describe(scenario: &ScenarioResult, lines: &mut Vec<String>) {
             .map(|outcome| format!("  no seed ended in {outcome}, though some should")),
     );
     for cause in &scenario.causes {
-        lines.push(format!("\n  {}: {}", count(cause.runs, "run"), cause.cause));
+        lines.push(String::new());
+        lines.push(format!("  {}: {}", count(cause.runs, "run"), cause.cause));
         lines.push(format!("    replay: {}", cause.replay));
         lines.extend(cause.shrunk.as_ref().map(|file| format!("    shrunk: {file}")));
     }

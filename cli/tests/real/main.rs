@@ -4,5 +4,6 @@
 
 mod launched;
 mod local;
+mod programs;
 mod replay;
 mod rig;

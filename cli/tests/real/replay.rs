@@ -110,7 +110,7 @@ fn damage_is_an_error_that_names_its_place() {
         (HEADER, "\"size\":2", "\"size\":0", "job.json: no real run has 0 ranks"),
         (HEADER, "\"size\":2", "\"size\":1000000", "job.json: no real run has 1000000 ranks"),
         (HEADER, "\"size\":2", "\"size\":3", "line 1: it is the log of rank 0 of 2"),
-        (HEADER, "[protocol]", "[protocol", "the job recorded in log is damaged"),
+        (HEADER, "[protocol]", "[protocol", "cannot use the job recorded in log"),
         (&log_of(1), "\"rank\":1", "\"rank\":0", "line 1: it is the log of rank 0 of 2"),
         (&log_of(1), "\"bound\"", "\"unheard-of\"", "line 3: unknown variant"),
     ] {

@@ -19,7 +19,7 @@ pub struct Expect {
     pub violations: Option<BTreeSet<String>>,
 }
 
-const BROKEN_RUN: [&str; 4] = ["panic", "simulator-panic", "endless-loop", "livelock"];
+const BROKEN_RUN: [&str; 5] = ["too-large", "panic", "simulator-panic", "endless-loop", "livelock"];
 
 impl Default for Expect {
     fn default() -> Self {
@@ -57,7 +57,9 @@ impl Expect {
             unmet.push(format!("expected {}, got {}", names(expected), names(&seen)));
         }
         // No scenario is about these, so a run that has them never passes by being allowed to fail.
-        let fatal = seen.iter().filter(|name| BROKEN_RUN.contains(&name.as_str()));
+        let fatal = seen
+            .iter()
+            .filter(|name| BROKEN_RUN.contains(&name.as_str()) || name.starts_with("program-"));
         if unmet.is_empty() && self.violations.is_none() {
             unmet.extend(fatal.map(|name| format!("the run ended in {name}")));
         }

@@ -5,13 +5,15 @@
 //! and real runs share all of it.
 
 mod expect;
+mod links;
 mod result;
 mod verdict;
 mod worker;
 mod workload;
 
 pub use expect::Expect;
+pub use links::LinkEnd;
 pub use result::{Failure, LinkInfo, Outcome, RunResult, Stuck, Violation, Warning};
-pub use verdict::{Ending, LinkEnd, Report, Verdict};
+pub use verdict::{Ending, Report, Verdict};
 pub use worker::{Awaited, Worker};
 pub use workload::{Order, Pattern, Turn, Workload};

@@ -2,16 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
-use std::net::IpAddr;
+use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Awaited, Failure, LinkInfo, Order, Outcome, RunResult, Stuck, Turn, Violation, Warning,
-    Workload,
+    Awaited, Failure, LinkEnd, Order, Outcome, RunResult, Stuck, Turn, Violation, Warning, Workload,
 };
 use crate::text::size;
-use crate::{Rank, Reason, Shared, Transport};
+use crate::{Rank, Reason, Shared};
 
 /// What the verdict is told about a rank.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -64,50 +63,6 @@ pub enum Report {
     },
 }
 
-/// One end of a connection that its rank counts as a link when the job ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct LinkEnd {
-    /// The same number at both ends of a connection, and at no other.
-    pub connection: u64,
-    /// The rank at this end.
-    pub rank: Rank,
-    /// Who it believes is at the other.
-    pub peer: Rank,
-    /// The link's kind.
-    pub transport: Transport,
-    /// This end's address.
-    pub addr: IpAddr,
-    /// The index of the interface that holds the address.
-    pub interface: u32,
-    /// Whether both ends are open with nothing on its way, so that they have had time to agree.
-    pub at_rest: bool,
-    /// The credits that it holds and has granted, and whether it is starved, if it counts any.
-    pub credits: Option<(u32, u32, bool)>,
-}
-
-impl LinkEnd {
-    /// An end on interface 0 of a connection that may not be at rest.
-    pub fn new(
-        connection: u64,
-        rank: Rank,
-        peer: Rank,
-        transport: Transport,
-        addr: IpAddr,
-    ) -> Self {
-        Self {
-            connection,
-            rank,
-            peer,
-            transport,
-            addr,
-            interface: 0,
-            at_rest: false,
-            credits: None,
-        }
-    }
-}
-
 /// How things stand when a job ends.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -144,6 +99,15 @@ pub struct Verdict {
     /// The first few between each pair, lower rank first, and those about no peer.
     warnings: BTreeMap<(Rank, Option<Rank>), Vec<Warning>>,
     marks: BTreeMap<Cow<'static, str>, u64>,
+}
+
+/// It covers what can change the outcome, and so no warnings, marks or wording.
+impl Hash for Verdict {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.stages, self.turns_given, &self.turns_to_repeat, self.current_turn).hash(state);
+        self.failures.first().map(|failure| failure.reason).hash(state);
+        self.violations.keys().for_each(|name| name.hash(state));
+    }
 }
 
 const WARNINGS_PER_PAIR: usize = 4;
@@ -234,8 +198,14 @@ impl Verdict {
     }
 
     /// Whether a rank has given up, which ends the job.
+    #[inline]
     pub fn has_failed(&self) -> bool {
         !self.failures.is_empty()
+    }
+
+    /// How many kinds of violation have been reported.
+    pub fn violation_count(&self) -> usize {
+        self.violations.len()
     }
 
     /// Judges the job. `cause` says what the driver knows of why a rank could not reach a peer, or
@@ -343,7 +313,7 @@ impl Verdict {
         }
     }
 
-    fn violate(&mut self, name: Cow<'static, str>, detail: String) {
+    pub(super) fn violate(&mut self, name: Cow<'static, str>, detail: String) {
         let details = self.violations.entry(name).or_default();
         if details.len() < RunResult::LISTED {
             details.push(detail);
@@ -364,70 +334,12 @@ impl Verdict {
             }
         }
     }
-
-    fn check_credits(&mut self, sender: LinkEnd, receiver: LinkEnd) {
-        let (true, Some((held, _, starved)), Some((_, granted, _))) =
-            (sender.at_rest, sender.credits, receiver.credits)
-        else {
-            return;
-        };
-        let (from, to) = (sender.rank, receiver.rank);
-        if held != granted {
-            self.violate(
-                "credits-not-conserved".into(),
-                format!("rank {from} holds {held} credits, but rank {to} has granted it {granted}"),
-            );
-        } else if starved {
-            self.violate(
-                "credit-deadlock".into(),
-                format!("rank {from} waits for credits that rank {to} will never send"),
-            );
-        }
-    }
-
-    /// Joins the two ends of each link, and checks that they agree.
-    fn join(&mut self, mut ends: Vec<LinkEnd>, links_per_rail: u32) -> Vec<LinkInfo> {
-        ends.sort_unstable_by_key(|end| (end.connection, end.rank));
-        let mut links = Vec::with_capacity(ends.len() / 2);
-        for ends in ends.chunk_by(|a, b| a.connection == b.connection) {
-            match *ends {
-                [a, b] if a.peer == b.rank && b.peer == a.rank => {
-self.check_credits(a, b);
-self.check_credits(b, a);
-                    let link = LinkInfo { a: a.rank, b: b.rank, transport: a.transport, a_addr: a.addr, b_addr: b.addr };
-                    links.push(((a.rank, b.rank, a.transport, a.interface, b.interface), link));
-                }
-                [LinkEnd { rank, peer, addr, at_rest: true, .. }] => self.violate(
-                    "one-sided-link".into(),
-                    format!("rank {rank} has a link from {addr} to rank {peer}, but the other end does not count it as one"),
-                ),
-                [a, b] => self.violate(
-                    "wrong-peer".into(),
-                    format!("ranks {} and {} share a link, but take each other for {} and {}", a.rank, b.rank, b.peer, a.peer),
-                ),
-                _ => {}
-            }
-        }
-        links.sort_unstable();
-        for rail in
-            links.chunk_by(|a, b| a.0 == b.0).filter(|rail| rail.len() > links_per_rail as usize)
-        {
-            let LinkInfo { a, b, a_addr, b_addr, .. } = rail[0].1;
-            let detail = format!(
-                "ranks {a} and {b} have {} links on the rail {a_addr} - {b_addr}",
-                rail.len()
-            );
-            self.violate("duplicate-link".into(), detail);
-        }
-        let mut links: Vec<LinkInfo> = links.into_iter().map(|(_, link)| link).collect();
-        links.sort();
-        links
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Transport;
     use crate::job::Pattern;
     use crate::testing::ip;
 

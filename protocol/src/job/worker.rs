@@ -1,10 +1,11 @@
 //! One rank's part in the workload. It also checks every message that the rank is given.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Order, Report, Turn, Workload};
+use crate::tables::ByRank;
 use crate::{Input, Message, Output, Rank, Shared};
 
 /// What a rank is still waiting for from a peer.
@@ -25,7 +26,7 @@ pub struct Worker {
     rank: Rank,
     incarnation: u8,
     started: bool,
-    peers: BTreeMap<Rank, Peer>,
+    peers: ByRank<Peer>,
     waiting: usize,
 }
 
@@ -82,7 +83,7 @@ impl Worker {
     /// A worker that waits for its node to be ready.
     pub fn new(workload: &Shared<Workload>, rank: Rank, incarnation: u32) -> Self {
         let (workload, incarnation) = (workload.clone(), incarnation as u8);
-        Self { workload, rank, incarnation, started: false, peers: BTreeMap::new(), waiting: 0 }
+        Self { workload, rank, incarnation, started: false, peers: ByRank::default(), waiting: 0 }
     }
 
     /// Takes one of the node's outputs that is meant for the application; others are ignored.
@@ -102,7 +103,7 @@ impl Worker {
                 }
             }
             Output::LinkUp { peer, .. } => {
-                let state = self.peers.entry(peer).or_default();
+                let state = self.peers.or_default(peer);
                 state.was_linked = true;
                 if state.awaited == Some(Awaited::Link) {
                     self.finish(peer, sink);
@@ -111,7 +112,7 @@ impl Worker {
             Output::Deliver { peer, message } => self.delivered(peer, &message, sink),
             Output::PeerRestarted { peer } => {
                 if let Some(Awaited::Answer(round)) =
-                    self.peers.get(&peer).and_then(|state| state.awaited)
+                    self.peers.get(peer).and_then(|state| state.awaited)
                 {
                     self.send(peer, round, None, sink);
                 }
@@ -140,27 +141,30 @@ impl Worker {
 
     /// What the rank is still waiting for, by peer.
     pub fn awaited(&self) -> impl Iterator<Item = (Rank, Awaited)> + '_ {
-        self.peers.iter().filter_map(|(&peer, state)| Some((peer, state.awaited?)))
+        self.peers.iter().filter_map(|(peer, state)| Some((peer, state.awaited?)))
     }
 
     fn begin<T>(&mut self, mut peers: Vec<Rank>, round: u32, sink: &mut Sink<T>) {
         let sends_follow = !self.workload.messages().is_empty();
         // A rank needs no link to itself.
         peers.retain(|&peer| sends_follow || peer != self.rank);
-        let others: Vec<Rank> =
-            peers.iter().copied().filter(|&peer| round == 0 && peer != self.rank).collect();
+        let mut others = peers.clone();
+        others.retain(|&peer| round == 0 && peer != self.rank);
+        self.peers.expect(peers.len());
         sink.inputs.extend(
             others
                 .chunks(self.workload.batch)
                 .map(|peers| Input::Connect { peers: peers.to_vec(), sends_follow }),
         );
         for peer in peers {
-            let state = self.peers.entry(peer).or_default();
+            let state = self.peers.or_default(peer);
             if state.awaited.is_none() && (sends_follow || !state.was_linked) {
                 self.waiting += 1;
                 state.awaited =
                     Some(if sends_follow { Awaited::Answer(round) } else { Awaited::Link });
-                self.send(peer, round, None, sink);
+                if sends_follow {
+                    self.send(peer, round, None, sink);
+                }
             }
         }
         if self.waiting == 0 {
@@ -169,7 +173,7 @@ impl Worker {
     }
 
     fn finish<T>(&mut self, peer: Rank, sink: &mut Sink<T>) {
-        self.peers.entry(peer).or_default().awaited = None;
+        self.peers.or_default(peer).awaited = None;
         self.waiting -= 1;
         if self.waiting == 0 {
             if self.workload.disconnects {
@@ -181,7 +185,7 @@ impl Worker {
     }
 
     fn send<T>(&mut self, peer: Rank, round: u32, asker: Option<u8>, sink: &mut Sink<T>) {
-        let state = self.peers.entry(peer).or_default();
+        let state = self.peers.or_default(peer);
         let tag = Label { number: state.sent, round, sender: self.incarnation, asker }.pack();
         if let Some(payload) = self.workload.payload(self.rank, peer, tag, round) {
             state.sent += 1;
@@ -204,7 +208,7 @@ impl Worker {
                 format!("{} bytes that it never sent", message.payload.len()),
             );
         }
-        let state = self.peers.entry(peer).or_default();
+        let state = self.peers.or_default(peer);
         let expected = match state.next {
             Some((sender, _)) if label.sender < sender => return,
             Some((sender, next)) if label.sender == sender => next,

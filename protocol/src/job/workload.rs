@@ -130,7 +130,7 @@ impl Workload {
     pub fn peers_of(&self, rank: Rank) -> Vec<Rank> {
         let ahead = |by: u32| Rank((rank.0 + by) % self.size);
         match self.pattern {
-            Pattern::AllToAll => (0..self.size).map(Rank).filter(|&peer| peer != rank).collect(),
+            Pattern::AllToAll => (0..rank.0).chain(rank.0 + 1..self.size).map(Rank).collect(),
             Pattern::Ring => (self.size > 1).then(|| ahead(1)).into_iter().collect(),
             Pattern::Incast => (rank.0 > 0).then_some(Rank(0)).into_iter().collect(),
             Pattern::Neighbours(degree) => {

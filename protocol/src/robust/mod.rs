@@ -13,7 +13,6 @@ mod search;
 mod session;
 mod streams;
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use self::frame::Frame;
@@ -26,6 +25,7 @@ use self::search::Fate;
 use self::streams::{Handle, Io, Role, Streams};
 use crate::builtin::{Settings, Timer};
 use crate::cts::{Channel, Event, Queue};
+use crate::tables::ByRank;
 use crate::{
     Boot, Bytes, Input, ListenerId, NetError, Out, Port, QpId, Rank, Reason, Shared, Transport,
 };
@@ -41,7 +41,7 @@ pub(crate) struct Robust {
     /// The listeners that have no port yet, each with whether it is for queue pairs.
     unbound: Vec<(ListenerId, bool)>,
     streams: Streams,
-    peers: BTreeMap<Rank, Peer>,
+    peers: ByRank<Peer>,
 }
 
 impl Robust {
@@ -82,7 +82,7 @@ impl Robust {
             card: Shared::new(card),
             unbound,
             streams: Streams::new(boot, queue.unwrap_or(DEFAULT_QUEUE)),
-            peers: BTreeMap::new(),
+            peers: ByRank::default(),
         };
         node.publish_if_bound(out);
         node
@@ -131,6 +131,7 @@ impl Robust {
             }
             Input::Fenced => out.ready(),
             Input::Connect { peers, .. } => {
+                self.peers.expect(peers.len());
                 peers.into_iter().for_each(|rank| self.with_peer(rank, out, Peer::want))
             }
             Input::Send { peer, message } if peer == self.me.rank => out.deliver(peer, message),
@@ -221,8 +222,9 @@ impl Robust {
     /// gives way, and the lowest rank's dials get through.
     fn make_room(&mut self, error: NetError, out: &mut Out<Timer>) {
         out.warn(None, format!("accept failed: {error}"));
-        if let Some(stream) = self.peers.range(..self.me.rank).find_map(|(_, peer)| peer.any_dial())
-        {
+        let lower = self.peers.iter().take_while(|&(rank, _)| rank < self.me.rank);
+        let dial = lower.filter_map(|(_, peer)| peer.any_dial()).next();
+        if let Some(stream) = dial {
             self.end(stream, Fate::Failed(error), out);
         }
     }
@@ -233,7 +235,7 @@ impl Robust {
         out: &mut Out<Timer>,
         act: impl FnOnce(&mut Peer, &mut Context),
     ) {
-        let peer = self.peers.entry(rank).or_default();
+        let peer = self.peers.or_default(rank);
         let Self { me, settings, card, streams, .. } = self;
         let mut context = Context { me: *me, rank, settings, card, streams, out };
         act(peer, &mut context);
@@ -311,7 +313,7 @@ impl Robust {
                     self.with_peer(rank, out, |peer, cx| peer.admitted(handle, cx))
                 }
                 // Until it is proved, an inbound hello must leave no trace on the peer that it names.
-                (_, Some(rank), true) => self.peers.entry(rank).or_default().dial_advanced(handle),
+                (_, Some(rank), true) => self.peers.or_default(rank).dial_advanced(handle),
                 _ => {}
             }
         }

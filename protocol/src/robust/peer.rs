@@ -15,7 +15,7 @@ use crate::builtin::{Settings, Timer};
 use crate::selection::Figures;
 use crate::text::duration;
 use crate::wire::Malformed;
-use crate::{Message, Out, Rank, Reason, Transport};
+use crate::{Message, Out, Rank, Reason, Transport, WorkError};
 
 /// A node has no clock, so time is counted in ticks, which run only while something is awaited.
 const TICK: Duration = Duration::from_millis(100);
@@ -233,9 +233,13 @@ impl Peer {
     pub(super) fn dial_failed(&mut self, stream: Handle, fate: Fate, cx: &mut Context) {
         self.drop_stream(stream, Some(fate), cx);
         // After a decline the peer's own dial is on its way, so there is no hurry. On a queue pair
-        // the close may overtake the decline.
-        let hopeless = !matches!(fate, Fate::Rejected(Rejection::Declined) | Fate::Closed)
-            && !self.search.is_dialling();
+        // the close may overtake the decline, and a flushed receive the close.
+        let hopeless = !matches!(
+            fate,
+            Fate::Rejected(Rejection::Declined)
+                | Fate::Closed
+                | Fate::WorkFailed(WorkError::Flushed)
+        ) && !self.search.is_dialling();
         if hopeless && self.search.phase == Phase::Planned {
             self.retry(cx);
         }

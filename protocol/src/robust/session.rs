@@ -75,7 +75,7 @@ impl<L: Copy + PartialEq> Default for Session<L> {
         Self {
             links: SmallVec::new(),
             paths: Paths::new(Rules::Robust),
-            unacknowledged: VecDeque::new(),
+            unacknowledged: VecDeque::with_capacity(2),
             acknowledged: 0,
             received: 0,
             early: BTreeMap::new(),

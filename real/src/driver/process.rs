@@ -91,9 +91,11 @@ impl<N: Node> Process<N> {
         let mut account = self.ledger.close(&self.boot, ending);
         account.reports.append(&mut self.marks);
         for output in self.out.outputs().drain(..) {
-            if let Output::Warn { peer, detail } = output {
-                account.reports.push(Report::Diagnosis { peer, detail });
-            }
+            account.reports.extend(match output {
+                Output::Warn { peer, detail } => Some(Report::Diagnosis { peer, detail }),
+                Output::Violation { name, detail } => Some(Report::Violation { name, detail }),
+                _ => None,
+            });
         }
         account.awaited = self.worker.awaited().collect();
         account.digest = self.digest.finish();

@@ -1,15 +1,18 @@
 //! This host as a node sees it.
 
+mod collected;
 #[cfg(feature = "verbs")]
 mod devices;
 #[cfg(target_os = "linux")]
 mod netlink;
+mod sysfs;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use wireup_protocol::host::{Host, Interface};
 
+pub use self::collected::Collected;
 use crate::Error;
 
 pub(crate) struct ThisHost {
@@ -18,24 +21,43 @@ pub(crate) struct ThisHost {
     pub(crate) scopes: BTreeMap<IpAddr, u32>,
 }
 
+/// What the kernel tells beyond what a node needs.
+#[derive(Default)]
+struct Details {
+    /// One for each interface.
+    links: Vec<LinkDetails>,
+    /// Whether it has routing tables other than the main and the local one.
+    policy_routing: bool,
+}
+
+struct LinkDetails {
+    /// Such as `bridge`. A physical interface has none.
+    kind: Option<String>,
+    /// The bridge or bond that it is a port of.
+    master: Option<String>,
+}
+
+#[cfg(target_os = "linux")]
+fn ask_kernel() -> Result<(ThisHost, Details), Error> {
+    netlink::read().map_err(crate::error::cannot("read this host's interfaces and routes"))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_kernel() -> Result<(ThisHost, Details), Error> {
+    Err(Error::Environment(
+        "interfaces and routes can be read only on Linux; `real --local` works here".to_owned(),
+    ))
+}
+
 impl ThisHost {
-    #[cfg(target_os = "linux")]
     pub(crate) fn read() -> Result<Self, Error> {
-        let this =
-            netlink::read().map_err(crate::error::cannot("read this host's interfaces and routes"));
+        let this = ask_kernel().map(|(this, _)| this);
         #[cfg(feature = "verbs")]
         let this = this.map(|mut this| {
             devices::find(&mut this.host.interfaces);
             this
         });
         this
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub(crate) fn read() -> Result<Self, Error> {
-        Err(Error::Environment(
-            "interfaces and routes can be read only on Linux; --local works here".to_owned(),
-        ))
     }
 
     /// The host with nothing but 127.0.0.1 and its RDMA devices.

@@ -8,7 +8,7 @@ use netlink_packet_core::{
     NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload,
 };
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
-use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType,
 };
@@ -17,14 +17,18 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
 use wireup_protocol::host::{Address, Interface, IpNet, Route, is_link_local};
 
-use super::ThisHost;
+use super::{Details, LinkDetails, ThisHost, sysfs};
 
-pub(super) fn read() -> io::Result<ThisHost> {
+/// The table of the host's own addresses.
+const LOCAL_TABLE: u8 = 255;
+
+pub(super) fn read() -> io::Result<(ThisHost, Details)> {
     let mut socket = Socket::new(NETLINK_ROUTE)?;
     socket.bind_auto()?;
     socket.connect(&SocketAddr::new(0, 0))?;
     let mut interfaces: BTreeMap<u32, Interface> = BTreeMap::new();
     let (mut scopes, mut routes) = (BTreeMap::new(), Vec::new());
+    let (mut links, mut policy_routing) = (BTreeMap::new(), false);
     for request in [
         RouteNetlinkMessage::GetLink(LinkMessage::default()),
         RouteNetlinkMessage::GetAddress(AddressMessage::default()),
@@ -33,7 +37,8 @@ pub(super) fn read() -> io::Result<ThisHost> {
         for message in dump(&socket, request)? {
             match message {
                 RouteNetlinkMessage::NewLink(link) => {
-                    _ = interfaces.insert(link.header.index, interface(&link))
+                    interfaces.insert(link.header.index, interface(&link));
+                    links.insert(link.header.index, link);
                 }
                 RouteNetlinkMessage::NewAddress(message) => {
                     let index = message.header.index;
@@ -49,15 +54,20 @@ pub(super) fn read() -> io::Result<ThisHost> {
                     holder.addresses.push(address);
                 }
                 RouteNetlinkMessage::NewRoute(message) => {
-                    routes.extend(route(&message, &interfaces))
+                    let RouteHeader { address_family, table, .. } = message.header;
+                    policy_routing |=
+                        matches!(address_family, AddressFamily::Inet | AddressFamily::Inet6)
+                            && ![RouteHeader::RT_TABLE_MAIN, LOCAL_TABLE].contains(&table);
+                    routes.extend(route(&message, &interfaces));
                 }
                 _ => {}
             }
         }
     }
+    let links = links.values().map(|link| details(link, &interfaces)).collect();
     let mut host = super::named(interfaces.into_values().collect());
     host.routes = routes;
-    Ok(ThisHost { host, scopes })
+    Ok((ThisHost { host, scopes }, Details { links, policy_routing }))
 }
 
 fn dump(socket: &Socket, request: RouteNetlinkMessage) -> io::Result<Vec<RouteNetlinkMessage>> {
@@ -100,14 +110,28 @@ fn interface(link: &LinkMessage) -> Interface {
     (interface.up, interface.carrier) =
         (flags.contains(LinkFlags::Up), flags.contains(LinkFlags::LowerUp));
     interface.bond_member = flags.contains(LinkFlags::Port);
-    // Netlink's routing family has no speeds. An interface without one has -1 here, or nothing.
-    let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", interface.name));
-    interface.speed = speed
-        .ok()
-        .and_then(|speed| speed.trim().parse().ok())
-        .filter(|&speed| speed > 0)
-        .unwrap_or(Interface::UNKNOWN_SPEED);
+    // Netlink's routing family has no speeds.
+    interface.speed = sysfs::speed(&interface.name).unwrap_or(Interface::UNKNOWN_SPEED);
     interface
+}
+
+fn details(link: &LinkMessage, interfaces: &BTreeMap<u32, Interface>) -> LinkDetails {
+    let mut details = LinkDetails { kind: None, master: None };
+    for attribute in &link.attributes {
+        match attribute {
+            LinkAttribute::Controller(index) => {
+                details.master = interfaces.get(index).map(|master| master.name.clone());
+            }
+            LinkAttribute::LinkInfo(infos) => {
+                details.kind = infos.iter().find_map(|info| match info {
+                    LinkInfo::Kind(kind) => Some(kind.to_string()),
+                    _ => None,
+                });
+            }
+            _ => {}
+        }
+    }
+    details
 }
 
 /// On a point-to-point link `Address` is the other end's, and `Local` this one's.
@@ -174,7 +198,7 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
 mod tests {
     #[test]
     fn loopback_is_found_with_its_address() {
-        let host = super::read().unwrap().host;
+        let host = super::read().unwrap().0.host;
         let loopback = &host.interfaces[host.holder_of([127, 0, 0, 1].into()).unwrap()];
         assert!(loopback.name == "lo" && loopback.up && !host.name.is_empty(), "{host:?}");
     }

@@ -37,24 +37,12 @@ impl Log {
 
     pub(crate) fn input<T: Serialize>(&mut self, at: Stamp, input: &Input<T>) {
         self.last_stamp = at;
-        tracing::debug!(time = ?self.elapsed(), rank = self.rank, "input {}", summarise(input));
+        self.show("input", input, input.is_notable());
         self.write(|| Line::Input { at, input });
     }
 
     pub(crate) fn outputs<T: Serialize>(&mut self, outputs: &[Output<T>]) {
-        for output in outputs {
-            if matches!(
-                output,
-                Output::Dial { .. }
-                    | Output::LinkUp { .. }
-                    | Output::Warn { .. }
-                    | Output::Failed { .. }
-            ) {
-                tracing::info!(time = ?self.elapsed(), rank = self.rank, "output {}", summarise(output));
-            } else {
-                tracing::debug!(time = ?self.elapsed(), rank = self.rank, "output {}", summarise(output));
-            }
-        }
+        outputs.iter().for_each(|output| self.show("output", output, output.is_notable()));
         self.write(|| Line::<()>::Outputs(outputs.iter().map(summarise).collect()));
     }
 
@@ -73,6 +61,14 @@ impl Log {
 
     pub(crate) fn take_error(&mut self) -> Option<io::Error> {
         self.error.take()
+    }
+
+    fn show(&self, kind: &str, event: &impl Serialize, notable: bool) {
+        if notable {
+            tracing::info!(time = ?self.elapsed(), rank = self.rank, "{kind} {}", summarise(event));
+        } else {
+            tracing::debug!(time = ?self.elapsed(), rank = self.rank, "{kind} {}", summarise(event));
+        }
     }
 
     fn elapsed(&self) -> std::time::Duration {

@@ -3,6 +3,8 @@
 mod log;
 mod replay;
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -78,9 +80,15 @@ pub(crate) fn begin(folder: &Path, size: u32, local: bool, description: &str) ->
         description: description.to_owned(),
     };
     let text = serde_json::to_string(&header).expect("a header is plain data") + "\n";
-    std::fs::create_dir_all(folder)
-        .and_then(|()| std::fs::write(&path, text))
-        .map_err(cannot(format!("write {}", path.display())))
+    let write = || {
+        std::fs::create_dir_all(folder)?;
+        let mut draft = tempfile::Builder::new()
+            .prefix(".wireup-")
+            .make_in(folder, |path| File::create_new(path))?;
+        draft.write_all(text.as_bytes())?;
+        draft.persist(&path).map(drop).map_err(io::Error::from)
+    };
+    write().map_err(cannot(format!("write {}", path.display())))
 }
 
 fn summarise(output: &impl Serialize) -> Value {

@@ -1,13 +1,15 @@
 //! Re-running a recording offline.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wireup_protocol::job::{Order, Report, Verdict};
+use wireup_protocol::observe::{Event, Observer};
 use wireup_protocol::{Node, Rank, Reason};
 
 use super::{FORMAT, Header, JOB_FILE, Line, log_file, summarise};
@@ -17,6 +19,11 @@ use crate::driver::Process;
 use crate::launch::MAX_RANKS;
 use crate::result::{Member, RealResult, conclude};
 use crate::{Error, Job};
+
+/// For `job.json`, and for a line of a log apart from the message in it.
+const MAX_TEXT: u64 = 64 << 20;
+/// A parsed value takes many times the room of its text.
+const MAX_VALUES: usize = 1 << 22;
 
 /// The folder that `--record` wrote.
 pub struct Recording {
@@ -54,6 +61,15 @@ pub struct Divergence {
     at: Stamp,
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    format: Option<u64>,
+}
+
+fn too_long(limit: u64) -> String {
+    format!("it is too long; the limit is {} MiB", limit >> 20)
+}
+
 fn damaged(path: &Path, problem: impl std::fmt::Display) -> Error {
     Error::BadInput(format!("cannot read {}: {problem}", path.display()))
 }
@@ -72,11 +88,16 @@ impl Recording {
     /// Reads a recording's `job.json`.
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(JOB_FILE);
-        let bytes = fs::read(&path).map_err(|error| damaged(&path, error))?;
-        let value: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))?;
-        check_format(value["format"].as_u64(), &path)?;
-        let header: Header =
-            serde_json::from_value(value).map_err(|error| damaged(&path, error))?;
+        let mut bytes = Vec::new();
+        let read =
+            File::open(&path).and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| damaged(&path, error))? as u64 > MAX_TEXT {
+            return Err(damaged(&path, too_long(MAX_TEXT)));
+        }
+        let unsound = |error| damaged(&path, error);
+        let Versioned { format } = serde_json::from_slice(&bytes).map_err(unsound)?;
+        check_format(format, &path)?;
+        let header: Header = serde_json::from_slice(&bytes).map_err(unsound)?;
         if !(1..=MAX_RANKS).contains(&header.size) {
             return Err(damaged(&path, format!("no real run has {} ranks", header.size)));
         }
@@ -103,11 +124,21 @@ impl Recording {
         &self,
         job: &Job<N>,
     ) -> Result<(RealResult, Replay), Error> {
+        self.replay_observed(job, &mut |_, _| {})
+    }
+
+    /// The same, telling `observer` of every event: all of rank 0's in order, then rank 1's, and so on.
+    pub fn replay_observed<N: Node<Timer: DeserializeOwned>>(
+        &self,
+        job: &Job<N>,
+        observer: &mut Observer<'_>,
+    ) -> Result<(RealResult, Replay), Error> {
         let (mut verdict, mut replay) = (Verdict::new(&job.workload), Replay::default());
         let (mut members, mut turns_done) = (Vec::new(), Vec::new());
         for rank in (0..job.workload.size()).map(Rank) {
             let mut player = Player {
                 job,
+                observer: &mut *observer,
                 rank,
                 process: None,
                 member: Member::default(),
@@ -142,6 +173,7 @@ impl Recording {
 
 struct Player<'a, N: Node> {
     job: &'a Job<N>,
+    observer: &'a mut dyn FnMut(Duration, Event<'_>),
     rank: Rank,
     process: Option<Process<N>>,
     member: Member,
@@ -158,15 +190,24 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
             file => BufReader::new(file.map_err(|error| damaged(path, error))?),
         };
         let (mut ending, mut diverged) = (None, false);
+        // A message is written in hex.
+        let longest =
+            MAX_TEXT + 2 * *self.job.workload.messages().iter().max().unwrap_or(&0) as u64;
         for number in 1.. {
-            let mut bytes = Vec::new();
-            reader.read_until(b'\n', &mut bytes).map_err(|error| damaged(path, error))?;
-            if bytes.last() != Some(&b'\n') {
-                break;
-            }
             let on_line = |problem: &dyn std::fmt::Display| {
                 damaged(path, format!("line {number}: {problem}"))
             };
+            let mut bytes = Vec::new();
+            let read = reader.by_ref().take(longest + 1).read_until(b'\n', &mut bytes);
+            if read.map_err(|error| damaged(path, error))? as u64 > longest {
+                return Err(on_line(&too_long(longest)));
+            } else if bytes.last() != Some(&b'\n') {
+                break;
+            } else if bytes.iter().filter(|byte| matches!(byte, b',' | b':' | b'[')).count()
+                > MAX_VALUES
+            {
+                return Err(on_line(&format!("it has too many values; the limit is {MAX_VALUES}")));
+            }
             let value: Value = serde_json::from_slice(&bytes).map_err(|error| on_line(&error))?;
             check_format(value["start"]["format"].as_u64(), path)?;
             let difference = match serde_json::from_value(value).map_err(|error| on_line(&error))? {
@@ -221,6 +262,7 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
                     return Err("a route names an interface that the host lacks".to_owned());
                 }
                 (self.member.host, self.last) = (Some(boot.host.clone()), (at, "start".into()));
+                (self.observer)(Duration::from_nanos(at), Event::Start(self.rank));
                 self.process = Some(Process::start(&self.job.config, &self.job.workload, boot));
             }
             (Line::Input { at, input }, Some(process)) => {
@@ -229,10 +271,15 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
                 (self.last, replay.inputs) = ((at, input), replay.inputs + 1);
                 // What the worker asks for is in the log too, in its place.
                 process.inputs.clear();
+                (self.observer)(Duration::from_nanos(at), Event::input(self.rank, &typed));
                 process.handle(at, typed);
             }
             (Line::Outputs(recorded), Some(process)) => {
                 let replayed: Vec<Value> = process.outputs().iter().map(summarise).collect();
+                let at = Duration::from_nanos(self.last.0);
+                for output in process.outputs() {
+                    (self.observer)(at, Event::output(self.rank, output));
+                }
                 process.drain(self.last.0, &mut Vec::new());
                 let first = (0..recorded.len().max(replayed.len()))
                     .find(|&at| recorded.get(at) != replayed.get(at));

@@ -1,20 +1,23 @@
-//! The output of `ip -j route` and of `ip route`, for either family.
+//! The output of `ip -j route` and `ip route`, for either family, and of `route -n`.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::str::FromStr;
 
 use serde::Deserialize;
+use wireup_protocol::host::IpNet;
 
-use super::{json, value_of};
-use crate::scenario::error::{Result, ScenarioError, fail};
+use super::Content;
+use super::paste::{Line, Words, is_any};
+use crate::scenario::error::{Result, ScenarioError};
 use crate::scenario::hosts::destination;
 use crate::scenario::spec::RouteSpec;
 
 const REFUSING: [&str; 4] = ["unreachable", "blackhole", "prohibit", "throw"];
 const NOT_ROUTES: [&str; 4] = ["local", "broadcast", "multicast", "anycast"];
 
-/// A route under the names of `ip -j route`. The text form is read into the same.
+/// A route under the names of `ip -j route`. The text forms are read into the same.
 #[derive(Default, Deserialize)]
-struct Entry {
+pub(super) struct Entry {
     #[serde(rename = "type")]
     kind: Option<String>,
     dst: String,
@@ -35,111 +38,137 @@ struct NextHop {
     dev: Option<String>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<RouteSpec>> {
-    let entries = json(text, "ip -j route").unwrap_or_else(|| parse_text(text))?;
-    let in_main_table = |entry: &Entry| {
-        entry.table.as_deref().is_none_or(|table| table == "main")
-            && !NOT_ROUTES.contains(&entry.kind.as_deref().unwrap_or_default())
-    };
-    entries.into_iter().filter(in_main_table).map(Entry::into_spec).collect()
+fn is_destination(word: &str) -> bool {
+    is_any(word, &["default"]) || word.parse::<IpNet>().is_ok() || word.parse::<IpAddr>().is_ok()
 }
 
-fn parse_text(text: &str) -> Result<Vec<Entry>> {
+/// `route -n` and `netstat -rn` have eight columns, of which the third is a netmask.
+fn is_row(words: &Words) -> bool {
+    words.0.len() == 8
+        && words.0[2].parse::<Ipv4Addr>().is_ok()
+        && words.0[3].starts_with(['U', 'u', '!'])
+}
+
+pub(super) fn is_route(words: &Words) -> bool {
+    // `ip neigh` looks much the same.
+    let leads_somewhere = (words.has("dev") || words.has("via")) && !words.has("lladdr");
+    is_row(words) || (leads_somewhere && is_destination(words.0[0]))
+}
+
+pub(super) fn parse(lines: &[Line], content: Content) -> Result<Vec<RouteSpec>> {
     let mut entries: Vec<Entry> = Vec::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let words: Vec<&str> = line.split_whitespace().collect();
-        let word = |key| value_of(&words, key).map(str::to_owned);
-        let bad = |value: &str| {
-            ScenarioError::new(
-                format!("cannot read `{value}`"),
-                "save the output of `ip route` unchanged",
-            )
-            .on_line(number, text)
-        };
-        let address = |key| {
-            value_of(&words, key).map(|value| value.parse().map_err(|_| bad(value))).transpose()
-        };
-        let (kind, dst) = match *words {
-            ["nexthop", ..] => {
-                let hop = NextHop { gateway: address("via")?, dev: word("dev") };
-                entries.last_mut().ok_or_else(|| bad("nexthop"))?.nexthops.push(hop);
+    for (at, line) in lines.iter().enumerate() {
+        let words = line.words();
+        let word = |key| words.after(key).map(str::to_owned);
+        let has_hops = || lines.get(at + 1).is_some_and(|next| next.words().is(0, &["nexthop"]));
+        let (kind, dst) = match *words.0 {
+            _ if is_row(&words) => {
+                entries.push(row(&words.0, line)?);
                 continue;
             }
-            [kind, dst, ..] if REFUSING.contains(&kind) || NOT_ROUTES.contains(&kind) => {
+            _ if words.is(0, &["nexthop"]) => {
+                let hop = NextHop { gateway: gateway(&words, line)?, dev: word("dev") };
+                entries.last_mut().ok_or_else(|| bad("nexthop", line))?.nexthops.push(hop);
+                continue;
+            }
+            [kind, dst, ..]
+                if (is_any(kind, &REFUSING) || is_any(kind, &NOT_ROUTES))
+                    && is_destination(dst) =>
+            {
                 (Some(kind.to_owned()), dst)
             }
-            [dst, ..] if destination(dst, false).is_ok() => (None, dst),
-            [dst, "dev" | "via", ..] => return Err(bad(dst)),
+            [dst, ..] if is_route(&words) || (is_destination(dst) && has_hops()) => (None, dst),
+            [dst, ..]
+                if words.is(1, &["dev", "via"])
+                    && dst.contains(['.', ':'])
+                    && !words.has("lladdr") =>
+            {
+                return Err(bad(dst, line));
+            }
+            [dst, ..]
+                if content != Content::Addresses
+                    && content != Content::Any
+                    && dst.parse::<IpNet>().is_ok() =>
+            {
+                return Err(bad(line.text, line));
+            }
             _ => continue,
         };
         entries.push(Entry {
             kind,
             dst: dst.to_owned(),
-            gateway: address("via")?,
+            gateway: gateway(&words, line)?,
             dev: word("dev"),
-            prefsrc: address("src")?,
-            metric: value_of(&words, "metric")
-                .map(|value| value.parse().map_err(|_| bad(value)))
-                .transpose()?,
+            prefsrc: words.after("src").map(|word| value(word, line)).transpose()?,
+            metric: words.after("metric").map(|word| value(word, line)).transpose()?,
             table: word("table"),
             pref: word("pref"),
             nexthops: Vec::new(),
         });
     }
-    if entries.is_empty() && !text.trim().is_empty() {
-        return fail("it lists no route", "save the output of `ip -j route` or `ip route`");
-    }
-    Ok(entries)
+    entries.into_iter().filter_map(|entry| entry.into_spec(content).transpose()).collect()
+}
+
+fn bad(word: &str, line: &Line) -> ScenarioError {
+    let word: String = word.chars().take(60).collect();
+    line.error(
+        format!("cannot read `{word}`"),
+        "save the output of `ip route` or `route -n` unchanged",
+    )
+}
+
+fn value<T: FromStr>(word: &str, line: &Line) -> Result<T> {
+    word.parse().map_err(|_| bad(word, line))
+}
+
+/// A gateway of the other family is written `via inet6 fe80::1`.
+fn gateway(words: &Words, line: &Line) -> Result<Option<IpAddr>> {
+    let word = words
+        .after("via")
+        .map(|word| words.after(word).filter(|_| is_any(word, &["inet6"])).unwrap_or(word));
+    word.map(|word| value(word, line)).transpose()
+}
+
+fn row(columns: &[&str], line: &Line) -> Result<Entry> {
+    let address = |word: &str| match word {
+        "default" | "*" | "-" => Ok(IpAddr::from(Ipv4Addr::UNSPECIFIED)),
+        word => value(word, line),
+    };
+    let to = IpNet::with_netmask(address(columns[0])?, value(columns[2], line)?);
+    let refuses = columns[3].contains('!');
+    Ok(Entry {
+        kind: refuses.then(|| REFUSING[0].to_owned()),
+        dst: to.map_err(|_| bad(columns[2], line))?.to_string(),
+        gateway: Some(address(columns[1])?).filter(|gateway| !gateway.is_unspecified()),
+        dev: (!refuses).then(|| columns[7].to_owned()),
+        metric: columns[4].parse().ok(),
+        ..Entry::default()
+    })
 }
 
 impl Entry {
-    fn into_spec(self) -> Result<RouteSpec> {
+    /// None unless it is a route of the main table.
+    pub(super) fn into_spec(self, content: Content) -> Result<Option<RouteSpec>> {
+        let kind = self.kind.as_deref().unwrap_or_default();
+        if self.table.is_some_and(|table| !is_any(&table, &["main"])) || is_any(kind, &NOT_ROUTES) {
+            return Ok(None);
+        }
         // Of several equal ways, the model takes the first.
         let NextHop { gateway: via, dev } = self
             .nexthops
             .into_iter()
             .next()
             .unwrap_or(NextHop { gateway: self.gateway, dev: self.dev });
-        let ipv6 = self.pref.is_some() || via.is_some_and(|via| via.is_ipv6());
-        Ok(RouteSpec {
-            to: destination(&self.dst, ipv6)?.to_string(),
+        let ipv6 = content == Content::Ipv6Routes
+            || self.pref.is_some()
+            || via.is_some_and(|via| via.is_ipv6());
+        Ok(Some(RouteSpec {
+            to: destination(&self.dst.to_lowercase(), ipv6)?.to_string(),
             via,
             dev,
             src: self.prefsrc,
             metric: self.metric.unwrap_or(0),
-            unreachable: REFUSING.contains(&self.kind.as_deref().unwrap_or_default()),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_forms_give_the_same_routes() {
-        let json = r#"[{"dst":"default","nexthops":[{"gateway":"10.0.0.254","dev":"eth0"},{"gateway":"10.0.0.253","dev":"eth0"}]},
-            {"dst":"10.0.0.0/24","dev":"eth0","prefsrc":"10.0.0.1","metric":100},
-            {"type":"blackhole","dst":"10.9.0.0/16"},
-            {"type":"local","dst":"10.0.0.1","dev":"eth0","table":"local"},
-            {"dst":"default","dev":"eth0","metric":1024,"pref":"medium"}]"#;
-        let text = "$ ip route\ndefault\n\tnexthop via 10.0.0.254 dev eth0 weight 1\n\tnexthop via 10.0.0.253 dev eth0 weight 1\n\
-            10.0.0.0/24 dev eth0 proto kernel scope link src 10.0.0.1 metric 100\nblackhole 10.9.0.0/16\n\
-            local 10.0.0.1 dev eth0 table local\ndefault dev eth0 metric 1024 pref medium\n";
-        let routes = parse(json).unwrap();
-        assert_eq!(routes, parse(text).unwrap());
-        assert_eq!(
-            routes.iter().map(|route| &*route.to).collect::<Vec<_>>(),
-            ["0.0.0.0/0", "10.0.0.0/24", "10.9.0.0/16", "::/0"]
-        );
-        assert_eq!(routes[0].via, "10.0.0.254".parse().ok());
-        assert!(routes[2].unreachable && routes[1].metric == 100);
-    }
-
-    #[test]
-    fn an_empty_table_is_fine_and_damage_is_not() {
-        assert_eq!((parse("[]\n"), parse("")), (Ok(vec![]), Ok(vec![])));
-        assert_eq!(parse("default dev eth0\n10.0.0/24 dev eth0").unwrap_err().line(), Some(2));
-        assert!(parse("[{\"ifname\":\"lo\"}]").is_err());
+            unreachable: is_any(kind, &REFUSING),
+        }))
     }
 }

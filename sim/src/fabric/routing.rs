@@ -35,6 +35,11 @@ impl Trail {
         self.hops.iter().all(|hop| hop.from == hop.to)
     }
 
+    /// The interfaces by which it left and arrived.
+    pub(crate) fn ends(&self) -> [Nic; 2] {
+        [self.hops[0].from, self.hops[self.hops.len() - 1].to]
+    }
+
     /// The way back through a stateful NAT.
     pub(crate) fn reversed(&self) -> Self {
         let hops: SmallVec<_> =

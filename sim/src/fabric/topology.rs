@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use wireup_protocol::Shared;
 use wireup_protocol::host::{Host, Interface, RdmaKind};
 
+use super::lan::Lans;
 use crate::clock::Micros;
 use crate::scenario::spec::{Limits, NetworkSpec};
 use crate::scenario::units::Span;
@@ -65,6 +66,7 @@ pub(crate) struct Topology {
     pub(super) switch_mtu: Option<u32>,
     pub(super) rp_filter: u8,
     holders: FxHashMap<IpAddr, SmallVec<[HostId; 1]>>,
+    pub(super) lans: Lans,
 }
 
 impl Topology {
@@ -83,7 +85,7 @@ impl Topology {
                 holders.entry(net.addr()).or_default().push(id);
             }
         }
-        Self {
+        let topology = Self {
             machines,
             rank_hosts,
             latency: network.latency.map_or(DEFAULT_LATENCY, Span::micros),
@@ -91,7 +93,9 @@ impl Topology {
             switch_mtu: network.mtu,
             rp_filter: network.rp_filter,
             holders,
-        }
+            lans: Lans::default(),
+        };
+        Self { lans: Lans::new(&topology), ..topology }
     }
 
     pub(crate) fn machine(&self, host: HostId) -> &Machine {
@@ -108,6 +112,7 @@ impl Topology {
     }
 
     /// The interface of `host` that holds `ip`.
+    #[inline]
     pub(crate) fn holder_on(&self, host: HostId, ip: IpAddr) -> Option<Nic> {
         self.machine(host).host.holder_of(ip).map(|index| Nic { host, index: index as u32 })
     }

@@ -5,6 +5,7 @@ use toml::{Table, Value};
 
 use super::Scenario;
 use super::error::{Result, ScenarioError};
+use crate::Protocols;
 
 /// Puts a scenario together with the keys of the file format.
 ///
@@ -19,11 +20,11 @@ use super::error::{Result, ScenarioError};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ScenarioBuilder(Result<Value>);
+pub struct ScenarioBuilder(Result<Value>, Protocols);
 
 impl ScenarioBuilder {
-    pub(super) fn new(protocol: &str) -> Self {
-        Self(Ok(Table::new().into())).set("protocol.name", protocol)
+    pub(crate) fn new(protocol: &str, protocols: &Protocols) -> Self {
+        Self(Ok(Table::new().into()), protocols.clone()).set("protocol.name", protocol)
     }
 
     /// Sets a key, given with dots as in `protocol.profile` or `hosts.0.ranks`.
@@ -66,7 +67,7 @@ impl ScenarioBuilder {
 
     /// Checks the scenario. It fails with the first mistake made in building it.
     pub fn build(self) -> Result<Scenario> {
-        Scenario::parse(&self.0?.as_table().map(Table::to_string).unwrap_or_default())
+        self.1.parse(&self.0?.as_table().map(Table::to_string).unwrap_or_default())
     }
 
     fn append(self, list: &str, item: Result<Value>) -> Self {
@@ -87,6 +88,6 @@ impl ScenarioBuilder {
     }
 
     fn change(self, change: impl FnOnce(&mut Value) -> Result<()>) -> Self {
-        Self(self.0.and_then(|mut root| change(&mut root).map(|()| root)))
+        Self(self.0.and_then(|mut root| change(&mut root).map(|()| root)), self.1)
     }
 }

@@ -1,6 +1,7 @@
 //! Errors in scenario files, with the line they are on and the likely mend.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
@@ -63,10 +64,35 @@ impl ScenarioError {
     }
 
     pub(crate) fn from_toml(error: &toml::de::Error, text: &str) -> Self {
-        let message = error.message().trim();
+        let is_about_a_name =
+            error.message().starts_with("unknown ") || error.message().starts_with("missing ");
+        let bare =
+            error.span().filter(|_| !is_about_a_name).and_then(|span| bare_word(text, span.start));
+        let line = error.span().map_or(1, |span| line_at(text, span.start));
+        let stray = error.span().filter(|_| !is_about_a_name).and_then(|span| stray_in(text, span));
+        let is_fence =
+            text.lines().nth(line - 1).is_some_and(|line| line.trim().starts_with("```"));
+        let described = match (stray, bare) {
+            _ if is_fence => Self::new("the line is a Markdown fence", "delete it and its twin"),
+            (Some((what, mend)), _) => Self::new(format!("the line has {what}"), mend),
+            (None, Some(word)) => Self::new(
+                format!("`{word}` is not a TOML value"),
+                format!("text needs quotes, as in \"{word}\""),
+            ),
+            (None, None) => Self::from_serde(error.message()),
+        };
+        described.on_line(line, text)
+    }
+
+    pub(crate) fn from_serde(message: &str) -> Self {
+        let message = message.trim();
         // serde says: unknown field `x`, expected one of `a`, `b`
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-        let described = match (message.split(" `").next(), &*quoted) {
+        match (message.split(" `").next(), &*quoted) {
+            (Some("unknown field"), [key, known @ ..]) if known.contains(&&*key.to_lowercase()) => {
+                let help = format!("keys are in lower case: write `{}`", key.to_lowercase());
+                Self::new(format!("unknown key `{key}`"), help)
+            }
             (Some("unknown field"), [key, known @ ..]) => {
                 Self::new(format!("unknown key `{key}`"), suggest(key, known))
             }
@@ -84,20 +110,11 @@ impl ScenarioError {
                 let message = message
                     .replace("expected u32", "expected a whole number from 0")
                     .replace("expected u64", "expected a whole number from 0");
-                match error.span().and_then(|span| bare_word(text, span.start)) {
-                    Some(word) => Self::new(
-                        format!("`{word}` is not a TOML value"),
-                        format!("text needs quotes, as in \"{word}\""),
-                    ),
-                    None => {
-                        let mend = message.split_once("; ").or(message.split_once(", "));
-                        let (problem, help) = mend.unwrap_or((&message, ""));
-                        Self::new(problem, help)
-                    }
-                }
+                let mend = message.split_once("; ").or(message.split_once(", "));
+                let (problem, help) = mend.unwrap_or((&message, ""));
+                Self::new(problem, help)
             }
-        };
-        described.on_line(error.span().map_or(1, |span| line_at(text, span.start)), text)
+        }
     }
 
     /// Where the deepest of the keys that exists is written.
@@ -114,8 +131,29 @@ impl ScenarioError {
     }
 }
 
-fn line_at(text: &str, offset: usize) -> usize {
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
+/// What a word processor or a web page has put at an error, which is hard to see, and its mend.
+fn stray_in(text: &str, span: Range<usize>) -> Option<(String, &'static str)> {
+    let at_fault = text.get(span.clone())?.lines().next().unwrap_or_default();
+    // Within a string any character is at home.
+    let unquoted = at_fault.split(['"', '\'']).next()?;
+    let (before, after) = (text[..span.start].chars().next_back(), text[span.end..].chars().next());
+    unquoted.chars().chain(before).chain(after).find_map(|c| {
+        let (what, mend) = match c {
+            '‘'..='‟' | '«' | '»' => ("a typographic quotation mark", "write a plain \""),
+            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\0' => {
+                ("an invisible character", "delete it, or type the line again")
+            }
+            _ if c.is_whitespace() && !c.is_ascii() => {
+                ("a no-break or other special space", "write a plain space")
+            }
+            _ => return None,
+        };
+        Some((format!("{what} (U+{:04X})", u32::from(c)), mend))
+    })
 }
 
 /// The unquoted text that stands as a key's value around `offset`. The parser takes `tcp` for a

@@ -1,5 +1,6 @@
 //! From `[[faults]]` to faults with their hosts, interfaces and ranks looked up.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use wireup_protocol::Rank;
@@ -77,25 +78,6 @@ pub(crate) struct Nics(Vec<Nic>);
 impl Nics {
     pub(crate) fn contains(&self, nic: Nic) -> bool {
         self.0.binary_search(&nic).is_ok()
-    }
-}
-
-impl FaultName {
-    /// The keys that the kind takes, besides `kind`, `after` and `at`.
-    fn keys(self) -> &'static [&'static str] {
-        match self {
-            Self::LinkDown => &["on", "until"],
-            Self::Firewall => &["on", "action", "until"],
-            Self::Partition => &["between", "one_way", "until"],
-            Self::Loss | Self::Duplicate | Self::Reorder => &["rate", "on", "until"],
-            Self::Delay => &["by", "on", "until"],
-            Self::Reset => &["ranks"],
-            Self::Nat => &["on", "source", "until"],
-            Self::LateStart => &["rank", "by"],
-            Self::Pause => &["rank", "until"],
-            Self::Crash => &["rank", "restart_after", "silent"],
-            Self::Stranger => &["rank", "sends", "count", "until"],
-        }
     }
 }
 
@@ -276,16 +258,13 @@ impl Compiler<'_> {
     fn groups(&self) -> Result<Vec<Vec<HostId>>> {
         let example = "[[\"node0\"], [\"node1\", \"node2\"]]";
         let written = self.need(self.spec.between.as_ref(), "between", example)?;
-        let mut groups: Vec<Vec<HostId>> = Vec::new();
+        let (mut groups, mut placed) = (Vec::<Vec<HostId>>::new(), BTreeSet::new());
         for patterns in written {
             let hosts: Result<Vec<_>> =
                 patterns.iter().map(|pattern| self.names.hosts(pattern)).collect();
             let mut group = hosts.under("between")?.concat();
             group.sort_unstable();
-            if let Some(&twice) = group
-                .iter()
-                .find(|host| groups.iter().any(|other| other.binary_search(host).is_ok()))
-            {
+            if let Some(&twice) = group.iter().find(|&host| placed.contains(host)) {
                 let name = &self.topology.machine(twice).host.name;
                 return fail(
                     format!("{name} is on two sides of the partition"),
@@ -293,6 +272,7 @@ impl Compiler<'_> {
                 )
                 .under("between");
             }
+            placed.extend(group.iter().copied());
             groups.push(group);
         }
         if groups.len() < 2 || groups.iter().any(Vec::is_empty) {

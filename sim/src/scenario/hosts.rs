@@ -17,6 +17,8 @@ const MAX_RANKS_PER_HOST: u64 = 1 << 14;
 const MAX_INTERFACES_PER_HOST: u64 = 1024;
 const MAX_ADDRESSES_PER_HOST: u64 = 4096;
 const MAX_ENTRIES: u64 = 1 << 22;
+const MAX_PUBLISHED: u64 = 1 << 25;
+const MAX_NAME: u64 = 255;
 
 /// Bridges that container and VM managers make for guests of their own host.
 const HOST_ONLY_PREFIXES: [&str; 9] =
@@ -30,7 +32,7 @@ pub(crate) fn is_host_only_name(name: &str) -> bool {
 }
 
 pub(crate) fn machines(specs: &[HostSpec]) -> Result<Vec<Machine>> {
-    check_totals(specs)?;
+    Totals::of(specs)?;
     let mut machines = Vec::new();
     let mut names = BTreeSet::new();
     for (index, spec) in specs.iter().enumerate() {
@@ -49,31 +51,50 @@ pub(crate) fn machines(specs: &[HostSpec]) -> Result<Vec<Machine>> {
     Ok(machines)
 }
 
-/// Runs before anything is built, so that a huge count is refused at once.
-fn check_totals(specs: &[HostSpec]) -> Result<()> {
-    let (mut hosts, mut ranks, mut entries) = (0, 0, 0);
-    for (index, spec) in specs.iter().enumerate() {
+/// What the `[[hosts]]` tables so far add up to.
+#[derive(Default)]
+pub(super) struct Totals {
+    hosts: u64,
+    pub(super) ranks: u64,
+    entries: u64,
+    /// Each rank publishes the addresses of its host.
+    published: u64,
+}
+
+impl Totals {
+    /// Runs before anything is built, so that a huge count is refused at once.
+    pub(super) fn of(specs: &[HostSpec]) -> Result<Self> {
+        let mut totals = Self::default();
+        specs.iter().enumerate().try_for_each(|(index, spec)| totals.add(spec).under(index))?;
+        if totals.ranks == 0 {
+            return fail(
+                "the job has no ranks",
+                "add a [[hosts]] table with a name and its interfaces",
+            );
+        }
+        Ok(totals)
+    }
+
+    pub(super) fn add(&mut self, spec: &HostSpec) -> Result<()> {
         let (count, each) =
             (u64::from(spec.count.unwrap_or(1)), u64::from(spec.ranks.unwrap_or(1)));
         let addresses = spec.interfaces.iter().map(|interface| interface.addrs.len() as u64).sum();
-        hosts += count;
-        at_most(hosts, MAX_HOSTS, "hosts").under("count").under(index)?;
-        at_most(each, MAX_RANKS_PER_HOST, "ranks on one host").under("ranks").under(index)?;
-        ranks += count * each;
-        at_most(ranks, MAX_RANKS, "ranks").under("ranks").under(index)?;
-        at_most(spec.interfaces.len() as u64, MAX_INTERFACES_PER_HOST, "interfaces on one host")
-            .under(index)?;
-        at_most(addresses, MAX_ADDRESSES_PER_HOST, "addresses on one host").under(index)?;
-        entries += count * (addresses + (spec.interfaces.len() + spec.routes.len()) as u64);
-        at_most(entries, MAX_ENTRIES, "interfaces, addresses and routes").under(index)?;
+        self.hosts += count;
+        at_most(self.hosts, MAX_HOSTS, "hosts").under("count")?;
+        at_most(each, MAX_RANKS_PER_HOST, "ranks on one host").under("ranks")?;
+        self.ranks += count * each;
+        at_most(self.ranks, MAX_RANKS, "ranks").under("ranks")?;
+        at_most(spec.interfaces.len() as u64, MAX_INTERFACES_PER_HOST, "interfaces on one host")?;
+        at_most(addresses, MAX_ADDRESSES_PER_HOST, "addresses on one host")?;
+        self.entries += count * (addresses + (spec.interfaces.len() + spec.routes.len()) as u64);
+        at_most(self.entries, MAX_ENTRIES, "interfaces, addresses and routes")?;
+        self.published += count * each * addresses;
+        at_most(
+            self.published,
+            MAX_PUBLISHED,
+            "addresses, counted once for each rank of their host",
+        )
     }
-    if ranks == 0 {
-        return fail(
-            "the job has no ranks",
-            "add a [[hosts]] table with a name and its interfaces",
-        );
-    }
-    Ok(())
 }
 
 fn check(spec: &HostSpec) -> Result<()> {
@@ -94,11 +115,19 @@ fn check(spec: &HostSpec) -> Result<()> {
             );
         }
         checked.under("name").under(index).under("interfaces")?;
+        let device = interface.device.as_deref().unwrap_or_default();
+        check_length(device).under("device").under(index).under("interfaces")?;
     }
     Ok(())
 }
 
-fn check_name(name: &str) -> Result<()> {
+/// Each copy of a host holds its names again.
+fn check_length(name: &str) -> Result<()> {
+    at_most(name.len() as u64, MAX_NAME, "bytes in a name")
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    check_length(name)?;
     if name.is_empty()
         || name.contains(|c: char| c == '/' || c == '*' || c.is_whitespace() || c.is_control())
     {
@@ -194,6 +223,7 @@ pub(crate) fn address(text: &str, nth: u32) -> Result<Address> {
         let help = "write it with its prefix length, as in \"10.0.0.1/24\", or with a label too: \"10.0.0.9/24 eth0:1\"";
         return fail(format!("`{text}` is not an address"), help);
     };
+    check_length(label.unwrap_or_default())?;
     let ip = counted_up(first.addr(), nth)
         .filter(|ip| first.contains(ip) || first.prefix_len() == first.max_prefix_len());
     let Some(Ok(net)) = ip.map(|ip| IpNet::new(ip, first.prefix_len())) else {
@@ -214,7 +244,8 @@ pub(crate) fn counted_up(ip: IpAddr, nth: u32) -> Option<IpAddr> {
 }
 
 pub(crate) fn destination(to: &str, ipv6: bool) -> Result<IpNet> {
-    let text = match to.trim() {
+    let lower = to.trim().to_ascii_lowercase();
+    let text = match &*lower {
         "default" if ipv6 => "::/0",
         "default" => "0.0.0.0/0",
         text => text,

@@ -10,20 +10,23 @@ use wireup_protocol::mca::Mca;
 use wireup_protocol::pairing::Allowed;
 
 use super::error::{Result, ScenarioError, Under, at_most, fail};
+use super::runner::Nodes;
 use super::spec::{ExpectSpec, PatternName, ProtocolSpec, WorkloadSpec};
 use crate::fabric::Topology;
 
 const MAX_PAIRS: u64 = 1 << 25;
+const TURMOIL_RANKS: u32 = 10_000;
+const TURMOIL_PAIRS: usize = 100_000;
 const DEFAULT_DEGREE: u32 = 6;
 const FIRST_FIXED_PORT: u16 = 7000;
+const LOOPBACK_ONLY: [(&str, &str); 3] =
+    [("btl_tcp_if_include", "lo"), ("btl_tcp_if_exclude", ""), ("btl_tcp_disable_family", "0")];
 
-pub(super) fn settings(spec: &ProtocolSpec) -> Result<Settings> {
-    let profile = Profile::find(&spec.name, spec.profile.as_deref().unwrap_or("robust")).map_err(
-        |unknown| {
-            let key = if unknown.what == "protocol" { "name" } else { "profile" };
-            ScenarioError::new(unknown.to_string(), unknown.help).under(key)
-        },
-    )?;
+pub(crate) fn settings(
+    spec: &ProtocolSpec,
+    profile: Profile,
+    loopback_only: bool,
+) -> Result<Settings> {
     let mut settings = Settings::new(profile);
     settings.backlog = spec.backlog;
     settings.deadline = spec.deadline.map_or(settings.deadline, |deadline| deadline.0);
@@ -61,6 +64,15 @@ pub(super) fn settings(spec: &ProtocolSpec) -> Result<Settings> {
         };
         text.and_then(set).under(key).under("mca")?;
     }
+    if loopback_only {
+        settings.iwarp_within_host = true;
+        for (key, value) in LOOPBACK_ONLY {
+            settings
+                .mca
+                .set(key, value)
+                .map_err(|error| ScenarioError::new(error.problem, error.help))?;
+        }
+    }
     Ok(settings)
 }
 
@@ -88,16 +100,14 @@ pub(super) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
             .under(key);
         }
     }
-    let degree = spec.degree.unwrap_or(DEFAULT_DEGREE);
-    let (pattern, per_rank) = match name {
-        PatternName::AllToAll => (Pattern::AllToAll, size - 1),
-        PatternName::Ring => (Pattern::Ring, 1),
-        PatternName::Incast => (Pattern::Incast, 1),
-        PatternName::Neighbours => (Pattern::Neighbours(degree), degree.min(size - 1)),
-        PatternName::Pairs => (Pattern::Pairs(pairs(spec, size).under("pairs")?), 0),
+    let pattern = match name {
+        PatternName::AllToAll => Pattern::AllToAll,
+        PatternName::Ring => Pattern::Ring,
+        PatternName::Incast => Pattern::Incast,
+        PatternName::Neighbours => Pattern::Neighbours(spec.degree.unwrap_or(DEFAULT_DEGREE)),
+        PatternName::Pairs => Pattern::Pairs(pairs(spec, size).under("pairs")?),
     };
-    at_most(u64::from(size) * u64::from(per_rank), MAX_PAIRS, "pairs of sender and receiver")
-        .under("pattern")?;
+    count_pairs(spec, size.into())?;
     let messages = spec
         .messages
         .as_ref()
@@ -106,6 +116,19 @@ pub(super) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
     let workload = Workload::new(size, pattern, spec.order, messages)
         .in_batches_of(spec.batch.unwrap_or(NonZeroUsize::MAX));
     Ok(if spec.disconnect { workload.disconnecting() } else { workload })
+}
+
+/// How many pairs of sender and receiver there are at most, unless that is too many.
+pub(super) fn count_pairs(spec: &WorkloadSpec, size: u64) -> Result<u64> {
+    let count = match spec.pattern.unwrap_or(PatternName::AllToAll) {
+        PatternName::AllToAll => size * (size - 1),
+        PatternName::Ring | PatternName::Incast => size,
+        PatternName::Neighbours => {
+            size * u64::from(spec.degree.unwrap_or(DEFAULT_DEGREE)).min(size - 1)
+        }
+        PatternName::Pairs => spec.pairs.as_ref().map_or(0, Vec::len) as u64,
+    };
+    at_most(count, MAX_PAIRS, "pairs of sender and receiver").under("pattern").map(|()| count)
 }
 
 fn pairs(spec: &WorkloadSpec, size: u32) -> Result<Vec<(Rank, Rank)>> {
@@ -119,12 +142,31 @@ fn pairs(spec: &WorkloadSpec, size: u32) -> Result<Vec<(Rank, Rank)>> {
     pairs.iter().enumerate().map(pair).collect()
 }
 
+/// The turmoil engine visits every socket of every rank at each instant.
+pub(super) fn must_fit_turmoil(workload: &Workload) -> Result<()> {
+    let size = workload.size();
+    let pairs = || (0..size).map(|rank| workload.peers_of(Rank(rank)).len()).sum::<usize>();
+    if size <= TURMOIL_RANKS
+        && ((size as usize).pow(2) <= TURMOIL_PAIRS || pairs() <= TURMOIL_PAIRS)
+    {
+        return Ok(());
+    }
+    fail(
+        format!(
+            "the job is too large for the turmoil engine, which takes up to {TURMOIL_RANKS} ranks and {TURMOIL_PAIRS} pairs of sender and receiver"
+        ),
+        "use --engine fast, or write engine = \"fast\"",
+    )
+}
+
 /// Far more events than any sound protocol needs for the workload, even on a bad network.
-pub(super) fn event_budget(workload: &Workload) -> u64 {
+pub(super) fn event_budget(workload: &Workload, nodes: &Nodes) -> u64 {
+    // An event costs a program a hundred times what it costs a node in Rust.
+    let floor = if nodes.is_program() { 200_000 } else { 5_000_000 };
     let pairs: u64 =
         (0..workload.size()).map(|rank| workload.peers_of(Rank(rank)).len() as u64).sum();
     let per_pair: u64 = workload.messages().iter().map(|&len| 200 + len as u64 / 4).sum();
-    (20_000 + per_pair).saturating_mul(pairs + u64::from(workload.size())).saturating_add(5_000_000)
+    (20_000 + per_pair).saturating_mul(pairs + u64::from(workload.size())).saturating_add(floor)
 }
 
 pub(super) fn expect(spec: &ExpectSpec) -> Expect {

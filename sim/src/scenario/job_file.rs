@@ -3,43 +3,56 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use wireup_protocol::builtin::Settings;
 use wireup_protocol::job::{Expect, Workload};
+use wireup_protocol::mca::Mca;
 
 use super::error::{Result, Under, at_most};
 use super::spec::{NetworkSpec, Spec};
 use super::units::Span;
-use super::{DEFAULT_TIME_LIMIT, file, job, read_spec, writer};
+use super::{DEFAULT_TIME_LIMIT, job, read_spec, writer};
+use crate::protocols::Choice;
+use crate::{AnyConfig, ProfileName, Protocols};
 
 /// The protocol, workload and expectations of a scenario. It needs no `[[hosts]]`, and reads no capture.
 #[derive(Clone, Debug)]
 pub struct JobFile {
     spec: Spec,
+    protocols: Protocols,
+    choice: Choice,
+    loopback_only: bool,
     /// To place errors in.
     source: (Option<PathBuf>, String),
 }
 
 impl JobFile {
-    /// Reads a scenario file.
+    /// Reads a scenario file that names a built-in protocol. [`Protocols::load_job`] reads others.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(file::read_text(path.as_ref())?, Some(path.as_ref().to_owned()))
+        Protocols::new().load_job(path)
     }
 
     /// Reads a scenario from text.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::read(text.to_owned(), None)
+        Protocols::new().parse_job(text)
     }
 
-    fn read(text: String, file: Option<PathBuf>) -> Result<Self> {
-        let spec = read_spec(&text).map_err(|error| error.in_file(file.as_deref(), &text))?;
-        let job = Self { spec, source: (file, text) };
-        job.settings().map(|_| job)
+    pub(crate) fn read(text: String, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
+        let read = read_spec(&text, file).and_then(|spec| {
+            Ok((protocols.choose(&spec.protocol, false).under("protocol")?, spec))
+        });
+        let (choice, spec) = read.map_err(|error| error.in_file(file, &text))?;
+        let source = (file.map(Path::to_owned), text);
+        Ok(Self { spec, protocols: protocols.clone(), choice, loopback_only: false, source })
     }
 
     /// The same job under another profile of its protocol.
     pub fn with_profile(mut self, profile: &str) -> Result<Self> {
         self.spec.protocol.profile = Some(profile.to_owned());
-        job::settings(&self.spec.protocol).map(|_| self)
+        self.chosen_again()
+    }
+
+    /// The same job for ranks that all run on one machine: its interface filters admit only loopback.
+    pub fn on_loopback(self) -> Result<Self> {
+        Self { loopback_only: true, ..self }.chosen_again()
     }
 
     /// The same job with another time limit.
@@ -61,9 +74,24 @@ impl JobFile {
         })
     }
 
-    /// The protocol's settings.
-    pub fn settings(&self) -> Result<Settings> {
-        self.placed(job::settings(&self.spec.protocol).under("protocol"))
+    /// The protocol and profile.
+    pub fn profile(&self) -> ProfileName<'_> {
+        self.choice.name()
+    }
+
+    /// The configuration for an [`AnyNode`](crate::AnyNode) of this protocol.
+    pub fn config(&self) -> AnyConfig {
+        AnyConfig(self.choice.nodes.clone())
+    }
+
+    /// Open MPI's parameters.
+    pub fn mca(&self) -> &Mca {
+        &self.choice.settings.mca
+    }
+
+    /// How long to wait for a peer that makes no progress.
+    pub fn deadline(&self) -> Duration {
+        self.choice.settings.deadline
     }
 
     /// The workload for a job of `size` ranks.
@@ -110,6 +138,10 @@ impl JobFile {
     /// The file without its hosts.
     pub fn to_toml(&self) -> String {
         writer::document(&Spec { hosts: Vec::new(), ..self.spec.clone() })
+    }
+
+    fn chosen_again(self) -> Result<Self> {
+        Ok(Self { choice: self.protocols.choose(&self.spec.protocol, self.loopback_only)?, ..self })
     }
 
     fn placed<T>(&self, result: Result<T>) -> Result<T> {

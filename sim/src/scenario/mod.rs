@@ -1,24 +1,27 @@
 //! Scenarios: a protocol, a workload, a network, its faults and what to expect of them.
 
+pub(crate) mod any_case;
 pub(crate) mod chaos;
 pub(crate) mod error;
 pub(crate) mod faults;
 pub(crate) mod file;
 pub(crate) mod hosts;
+pub(crate) mod job;
 pub(crate) mod names;
+pub(crate) mod runner;
 pub(crate) mod spec;
 pub(crate) mod units;
 
 mod builder;
 mod cabling;
-
-mod runner;
+mod fault_kinds;
+mod job_file;
+mod limits;
+mod schema;
 mod writer;
 
-mod job;
-mod job_file;
-
 use std::fmt;
+
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -26,21 +29,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wireup_protocol::builtin::{Builtin, Profile, Settings};
-use wireup_protocol::job::{Expect, RunResult, Workload};
+use wireup_protocol::builtin::Settings;
+use wireup_protocol::job::{Expect, Outcome, RunResult, Violation, Workload};
 use wireup_protocol::{Node, Rank, Shared};
 
 pub use self::builder::ScenarioBuilder;
 pub use self::error::ScenarioError;
-use self::error::{Result, Under, fail};
+use self::error::{Result, Under, at_most, fail};
+pub use self::fault_kinds::FaultKind;
 use self::faults::Fault;
 pub use self::job_file::JobFile;
 use self::names::Names;
+use self::runner::{Custom, Nodes};
 use self::spec::{FORMAT, FaultSpec, Spec};
 pub use self::units::parse_duration;
 use crate::clock::{Micros, micros};
+use crate::external;
 use crate::fabric::Topology;
+use crate::protocols::{Choice, ProfileName, Protocols};
 use crate::pulse::Pulse;
+use crate::trace::Sink;
 use crate::world::Run;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -67,7 +75,7 @@ impl std::str::FromStr for Engine {
     type Err = serde::de::value::Error;
 
     fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+        any_case::one(serde::de::value::StrDeserializer::new(name))
     }
 }
 
@@ -87,24 +95,28 @@ pub struct Scenario {
     /// The flags that would make this scenario of its file.
     pub(crate) overrides: Vec<String>,
     names: Arc<Names>,
-    /// Stands in for the built-in protocol.
-    pub(crate) custom: Option<Arc<dyn runner::Runner>>,
+    protocols: Protocols,
+    choice: Arc<Choice>,
+    pub(crate) nodes: Nodes,
+    /// Whether `nodes` are other than those that the file names.
+    pub(crate) stand_ins: bool,
 }
 
 impl Scenario {
-    /// Reads a scenario file and the captures that it names.
+    /// Reads a scenario file and the captures that it names. It must name a built-in protocol;
+    /// [`Protocols::load`] reads others.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(&file::read_text(path.as_ref())?, Some(path.as_ref()))
+        Protocols::new().load(path)
     }
 
     /// Reads a scenario from text. The paths in it are relative to the current directory.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::read(text, None)
+        Protocols::new().parse(text)
     }
 
     /// Starts a scenario that is built in code.
     pub fn builder(protocol: &str) -> ScenarioBuilder {
-        ScenarioBuilder::new(protocol)
+        Protocols::new().builder(protocol)
     }
 
     /// The same scenario under another profile of its protocol. It no longer expects `sometimes`.
@@ -117,20 +129,33 @@ impl Scenario {
         Ok(scenario)
     }
 
-    /// The same scenario with nodes of your own in place of the built-in protocol.
+    /// The same scenario with nodes of your own in place of its protocol, whose name results
+    /// still carry. A [`Protocol`](crate::Protocol) has a name, profiles and settings of its own.
     pub fn with_node<N: Node + 'static>(mut self, config: N::Config) -> Self
     where
         N::Config: Send + Sync,
     {
-        self.custom = Some(Arc::new(runner::Custom::<N>(config)));
+        (self.nodes, self.stand_ins) = (Custom::<N>::new(config).into(), true);
         self
     }
 
-    /// The same scenario on another engine.
+    /// The same scenario on another engine. One with a `[schedule]` stays on [`Engine::Fast`].
     pub fn with_engine(mut self, engine: Engine) -> Self {
+        if self.spec.schedule.is_some() {
+            return self;
+        }
         Arc::make_mut(&mut self.spec).engine = engine;
         self.overrides.extend(["--engine".to_owned(), engine.to_string()]);
         self
+    }
+
+    /// Fails if the job is too large for its engine. A run of such a job ends at once, with the
+    /// violation `too-large`.
+    pub fn must_fit_engine(&self) -> Result<()> {
+        match self.spec.engine {
+            Engine::Turmoil => job::must_fit_turmoil(&self.workload),
+            Engine::Fast => Ok(()),
+        }
     }
 
     /// What the file says that it shows.
@@ -144,8 +169,8 @@ impl Scenario {
     }
 
     /// The protocol and profile.
-    pub fn profile(&self) -> Profile {
-        self.settings.profile
+    pub fn profile(&self) -> ProfileName<'_> {
+        self.choice.name()
     }
 
     /// The number of ranks.
@@ -168,6 +193,21 @@ impl Scenario {
         writer::document(&self.spec)
     }
 
+    /// As [`Scenario::to_toml`], for a file in `folder`. The directory of a command is written as
+    /// seen from there, so that the two can be moved together.
+    pub fn to_toml_in(&self, folder: &Path) -> String {
+        let mut spec = Spec::clone(&self.spec);
+        if let Some(directory) = &mut spec.protocol.directory
+            && let Ok(folder) = Path::new(".").join(folder).canonicalize()
+            && let Some(Ok(way)) = pathdiff::diff_paths(&directory, folder)
+                .map(|way| way.into_os_string().into_string())
+        {
+            *directory = way;
+        }
+        spec.protocol.directory.take_if(|way| way.is_empty());
+        writer::document(&spec)
+    }
+
     /// Simulates one seed.
     pub fn run(&self, seed: u64) -> RunResult {
         self.simulate(seed, None, &Pulse::default()).expect("only writing a trace can fail")
@@ -175,7 +215,7 @@ impl Scenario {
 
     /// Simulates one seed, and writes every input, output and fault to `trace` as JSON lines.
     pub fn run_traced(&self, seed: u64, trace: &mut dyn Write) -> io::Result<RunResult> {
-        self.simulate(seed, Some(trace), &Pulse::default())
+        self.simulate(seed, Some(Sink::Lines(trace)), &Pulse::default())
     }
 
     pub(crate) fn time_limit(&self) -> Micros {
@@ -185,18 +225,43 @@ impl Scenario {
     pub(crate) fn simulate(
         &self,
         seed: u64,
-        trace: Option<&mut dyn Write>,
+        trace: Option<Sink>,
+        pulse: &Pulse,
+    ) -> io::Result<RunResult> {
+        if let Err(error) = self.must_fit_engine() {
+            let mut refused = RunResult::default();
+            refused.outcome = Outcome::Error;
+            refused.violations.push(Violation::new("too-large", error.to_string()));
+            return Ok(self.finish(refused, seed));
+        }
+        let result = match &self.nodes {
+            Nodes::Program(exec) if exec.trusts(seed) && trace.is_none() => {
+                let first = self.play(&Nodes::Program(exec.without_twins()), seed, None, pulse)?;
+                if first.passed || external::blames_program(&first) {
+                    return Ok(first);
+                }
+                self.finish(
+                    external::reconcile(first, self.play(&self.nodes, seed, None, pulse)?),
+                    seed,
+                )
+            }
+            nodes => self.play(nodes, seed, trace, pulse)?,
+        };
+        Ok(result)
+    }
+
+    fn play(
+        &self,
+        nodes: &Nodes,
+        seed: u64,
+        trace: Option<Sink>,
         pulse: &Pulse,
     ) -> io::Result<RunResult> {
         let drawn = faults::compile(&self.draw_faults(seed), &self.topology, &self.names)
             .expect("chaos draws only valid faults");
         let faults = [&self.faults[..], &drawn].concat();
         let run = Run { scenario: self, faults: &faults, seed, trace, pulse };
-        let result = match &self.custom {
-            Some(custom) => custom.run(run),
-            None => runner::run::<Builtin>(&self.settings, run),
-        };
-        result.map(|result| self.finish(result, seed))
+        nodes.run(run).map(|result| self.finish(result, seed))
     }
 
     /// Labels a result and judges it.
@@ -217,62 +282,89 @@ impl Scenario {
             .map_or_else(Vec::new, |chaos| chaos::draw(chaos, &self.topology, seed))
     }
 
-    pub(crate) fn marks(&self) -> Vec<&'static str> {
-        self.custom.as_ref().map_or_else(|| Builtin::marks(&self.settings), |custom| custom.marks())
-    }
-
     /// The same nodes in another scenario.
     pub(crate) fn respecified(&self, spec: Spec) -> Result<Self> {
-        Ok(Self {
-            custom: self.custom.clone(),
-            overrides: self.overrides.clone(),
-            ..Self::compile(spec)?
-        })
+        let mut other = Self::compile(spec, &self.protocols)?;
+        other.overrides.clone_from(&self.overrides);
+        if self.stand_ins {
+            (other.nodes, other.stand_ins) = (self.nodes.clone(), true);
+        }
+        Ok(other)
     }
 
-    fn read(text: &str, file: Option<&Path>) -> Result<Self> {
+    pub(crate) fn read(text: &str, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
         let read = || {
-            let mut spec = read_spec(text)?;
-            let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
+            let mut spec = read_spec(text, file)?;
+            limits::of_captures(&spec.hosts, folder_of(file)).under("hosts")?;
+            let mut totals = hosts::Totals::default();
             for (index, host) in spec.hosts.iter_mut().enumerate() {
-                crate::capture::import(host, folder).under(index).under("hosts")?;
+                let imported = crate::capture::import(host, folder_of(file));
+                imported.and_then(|()| totals.add(host)).under(index).under("hosts")?;
             }
-            Self::compile(spec)
+            Self::compile(spec, protocols)
         };
         read().map_err(|error| error.in_file(file, text))
     }
 
-    pub(crate) fn compile(spec: Spec) -> Result<Self> {
-        let settings = job::settings(&spec.protocol).under("protocol")?;
+    pub(crate) fn compile(mut spec: Spec, protocols: &Protocols) -> Result<Self> {
+        if spec.schedule.is_some() {
+            spec.engine = Engine::Fast;
+        }
+        let choice = protocols.choose(&spec.protocol, false).under("protocol")?;
+        let (settings, nodes) = (choice.settings.clone(), choice.nodes.clone());
+        limits::of_job(&spec, settings.mca.links())?;
         let mut machines = hosts::machines(&spec.hosts).under("hosts")?;
         let names = Names::new(&machines);
+        limits::of_patterns(&spec, &names, &machines)?;
         cabling::plug_in(&mut machines, &names, &spec.network).under("network")?;
         let topology = Topology::new(machines, &spec.network);
         let size = topology.rank_hosts.len() as u32;
+        if nodes.is_program() {
+            at_most(size.into(), external::MAX_RANKS, "ranks for a program").under("hosts")?;
+        }
         let workload = job::workload(&spec.workload, size).under("workload")?;
         spec.chaos
             .as_ref()
             .map_or(Ok(()), |chaos| chaos::check(chaos, &topology))
             .under("chaos")?;
         Ok(Self {
-            event_budget: job::event_budget(&workload),
+            event_budget: job::event_budget(&workload, &nodes),
             workload: Shared::new(workload),
             faults: faults::compile(&spec.faults, &topology, &names).under("faults")?.into(),
             fixed_addresses: Shared::new(job::fixed_addresses(&topology, &settings.mca)),
             expect: job::expect(&spec.expect),
-            settings: Shared::new(settings),
+            settings,
             topology: Arc::new(topology),
             spec: Arc::new(spec),
-            overrides: Vec::new(),
+            overrides: nodes.is_program().then(|| "--allow-exec".to_owned()).into_iter().collect(),
             names: Arc::new(names),
-            custom: None,
+            protocols: protocols.clone(),
+            choice: Arc::new(choice),
+            nodes,
+            stand_ins: false,
         })
     }
 }
 
-fn read_spec(text: &str) -> Result<Spec> {
+fn folder_of(file: Option<&Path>) -> &Path {
+    file.and_then(Path::parent).unwrap_or(Path::new(""))
+}
+
+fn read_spec(text: &str, file: Option<&Path>) -> Result<Spec> {
+    limits::of_text(text)?;
     check_format(text)?;
-    toml::from_str(text).map_err(|error| ScenarioError::from_toml(&error, text))
+    let mut spec: Spec =
+        toml::from_str(text).map_err(|error| ScenarioError::from_toml(&error, text))?;
+    limits::of_numbers(&spec)?;
+    let protocol = &mut spec.protocol;
+    if protocol.command.is_some() {
+        // Shards, recordings and shrunk files are read from other places than this file.
+        let given =
+            Path::new(".").join(folder_of(file)).join(protocol.directory.as_deref().unwrap_or("."));
+        let directory = given.canonicalize().unwrap_or_else(|_| given.components().collect());
+        protocol.directory = Some(directory.to_string_lossy().into_owned());
+    }
+    Ok(spec)
 }
 
 /// Comes first, since a later format may well have keys that this release does not know.

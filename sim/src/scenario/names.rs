@@ -17,6 +17,17 @@ fn matches(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
 }
 
+/// Two names can look the same and differ, since `é` is one character or two.
+fn mend<'a>(given: &str, known: impl Iterator<Item = &'a String>) -> String {
+    let help = suggest(given, known);
+    if [given, &help].iter().any(|text| text.contains(|c| matches!(c, '\u{300}'..='\u{36f}'))) {
+        return format!(
+            "{help} (an accent is a character of its own in one spelling: copy the name)"
+        );
+    }
+    help
+}
+
 impl Names {
     pub(crate) fn new(machines: &[Machine]) -> Self {
         Self(
@@ -28,16 +39,20 @@ impl Names {
         )
     }
 
-    /// In order, and never empty.
-    pub(crate) fn hosts(&self, pattern: &str) -> Result<Vec<HostId>> {
+    pub(super) fn matching(&self, pattern: &str) -> impl Iterator<Item = HostId> {
         let pattern = pattern.trim();
         let from = self
             .0
             .range::<str, _>((Bound::Included(pattern.trim_end_matches('*')), Bound::Unbounded));
-        let mut hosts: Vec<HostId> =
-            from.take_while(|(name, _)| matches(pattern, name)).map(|(_, &host)| host).collect();
+        from.take_while(move |(name, _)| matches(pattern, name)).map(|(_, &host)| host)
+    }
+
+    /// In order, and never empty.
+    pub(crate) fn hosts(&self, pattern: &str) -> Result<Vec<HostId>> {
+        let pattern = pattern.trim();
+        let mut hosts: Vec<HostId> = self.matching(pattern).collect();
         if hosts.is_empty() {
-            return fail(format!("there is no host `{pattern}`"), suggest(pattern, self.0.keys()));
+            return fail(format!("there is no host `{pattern}`"), mend(pattern, self.0.keys()));
         }
         hosts.sort_unstable();
         Ok(hosts)
@@ -62,7 +77,7 @@ impl Names {
         }
         if nics.is_empty() {
             let known = interfaces(hosts[0]).iter().map(|interface| &interface.name);
-            return fail(format!("`{pattern}` matches no interface"), suggest(name, known));
+            return fail(format!("`{pattern}` matches no interface"), mend(name, known));
         }
         Ok(nics)
     }

@@ -1,15 +1,100 @@
-//! From a node type and an engine to a world.
+//! From a scenario's nodes, whatever their type, and an engine to a world.
 
+use std::hash::Hash;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fmt, io};
 
-use wireup_protocol::Node;
+use wireup_protocol::builtin::{Builtin, Settings};
 use wireup_protocol::job::RunResult;
+use wireup_protocol::{Boot, Node, Out, Shared};
 
 use super::Engine;
+use super::error::{Result, fail};
+use crate::check::position::{self, AnyPosition};
+use crate::external::{Exec, External};
+use crate::protocols::{self, AnyTimer, Running};
 use crate::sockets::{FastSockets, TurmoilSockets};
-use crate::world::{Run, World};
+use crate::world::{Allowance, Run, Stepped, World};
 
-pub(super) fn run<N: Node>(config: &N::Config, run: Run) -> io::Result<RunResult> {
+/// A type of node and its configuration.
+#[derive(Clone, Debug)]
+pub(crate) enum Nodes {
+    Builtin(Shared<Settings>),
+    Custom(Arc<dyn Runner>),
+    Program(Exec),
+}
+
+impl Nodes {
+    pub(crate) fn run(&self, run: Run) -> io::Result<RunResult> {
+        match self {
+            Self::Builtin(settings) => self::run::<Builtin>(settings, run),
+            Self::Custom(custom) => custom.run(run),
+            Self::Program(exec) => self::run::<External>(exec, run),
+        }
+    }
+
+    pub(crate) fn start(&self, boot: &Boot, out: &mut Out<AnyTimer>) -> Box<dyn Running> {
+        match self {
+            Self::Builtin(settings) => protocols::start::<Builtin>(settings, boot, out),
+            Self::Custom(custom) => custom.start(boot, out),
+            // Its replay is what shows whether a real run was deterministic.
+            Self::Program(exec) => protocols::start::<External>(&exec.without_twins(), boot, out),
+        }
+    }
+
+    pub(crate) fn stepped<'a>(
+        &'a self,
+        run: Run<'a, 'a>,
+        allowance: Allowance,
+    ) -> Option<AnyPosition<'a>> {
+        match self {
+            Self::Builtin(settings) => Some(position::start::<Builtin>(settings, run, allowance)),
+            Self::Custom(custom) => custom.stepped(run, allowance),
+            Self::Program(_) => None,
+        }
+    }
+
+    pub(crate) fn must_be_checkable(&self) -> Result<()> {
+        match self {
+            Self::Custom(custom) if !custom.is_checkable() => fail(
+                "check needs nodes that it can copy and hash",
+                "derive Clone and Hash for the node, and register it with Protocol::checkable",
+            ),
+            Self::Program(_) => {
+                fail("check cannot copy the state of a program", "use `wireup sweep`")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn marks(&self) -> Vec<String> {
+        let marks = match self {
+            Self::Builtin(settings) => Builtin::marks(settings),
+            Self::Custom(custom) => custom.marks(),
+            Self::Program(exec) => return exec.marks(),
+        };
+        marks.into_iter().map(str::to_owned).collect()
+    }
+
+    /// The files that hold the nodes' code, unless wireup's version says what it is.
+    pub(crate) fn code(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Builtin(_) => Vec::new(),
+            Self::Custom(_) => std::env::current_exe().into_iter().collect(),
+            Self::Program(exec) => exec.files(),
+        }
+    }
+
+    pub(crate) fn is_program(&self) -> bool {
+        matches!(self, Self::Program(_))
+    }
+}
+
+fn run<N: Node>(config: &N::Config, run: Run) -> io::Result<RunResult> {
+    if let Some(schedule) = &run.scenario.spec.schedule {
+        return Stepped::<N>::replay(config, run, schedule);
+    }
     match run.scenario.spec.engine {
         Engine::Turmoil => World::<N, TurmoilSockets>::new(config, run).run(),
         Engine::Fast => World::<N, FastSockets>::new(config, run).run(),
@@ -19,18 +104,57 @@ pub(super) fn run<N: Node>(config: &N::Config, run: Run) -> io::Result<RunResult
 /// A user's node type and its configuration, with the type erased.
 pub(crate) trait Runner: Send + Sync {
     fn run(&self, run: Run) -> io::Result<RunResult>;
+    fn start(&self, boot: &Boot, out: &mut Out<AnyTimer>) -> Box<dyn Running>;
     fn marks(&self) -> Vec<&'static str>;
+    fn is_checkable(&self) -> bool;
+    fn stepped<'a>(&'a self, run: Run<'a, 'a>, allowance: Allowance) -> Option<AnyPosition<'a>>;
 }
 
-pub(super) struct Custom<N: Node>(pub(super) N::Config);
+type StartStepped<C> = for<'a> fn(&'a C, Run<'a, 'a>, Allowance) -> AnyPosition<'a>;
 
-impl<N: Node<Config: Send + Sync>> Runner for Custom<N> {
+pub(crate) struct Custom<N: Node> {
+    config: N::Config,
+    stepped: Option<StartStepped<N::Config>>,
+}
+
+impl<N: Node> Custom<N> {
+    pub(crate) fn new(config: N::Config) -> Self {
+        Self { config, stepped: None }
+    }
+
+    pub(crate) fn checkable(config: N::Config) -> Self
+    where
+        N: Clone + Hash + 'static,
+    {
+        Self { config, stepped: Some(position::start::<N>) }
+    }
+}
+
+impl<N: Node<Config: Send + Sync> + 'static> From<Custom<N>> for Nodes {
+    fn from(custom: Custom<N>) -> Self {
+        Self::Custom(Arc::new(custom))
+    }
+}
+
+impl<N: Node<Config: Send + Sync> + 'static> Runner for Custom<N> {
     fn run(&self, run: Run) -> io::Result<RunResult> {
-        self::run::<N>(&self.0, run)
+        self::run::<N>(&self.config, run)
+    }
+
+    fn start(&self, boot: &Boot, out: &mut Out<AnyTimer>) -> Box<dyn Running> {
+        protocols::start::<N>(&self.config, boot, out)
     }
 
     fn marks(&self) -> Vec<&'static str> {
-        N::marks(&self.0)
+        N::marks(&self.config)
+    }
+
+    fn is_checkable(&self) -> bool {
+        self.stepped.is_some()
+    }
+
+    fn stepped<'a>(&'a self, run: Run<'a, 'a>, allowance: Allowance) -> Option<AnyPosition<'a>> {
+        self.stepped.map(|start| start(&self.config, run, allowance))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Durations and sizes as scenario files write them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::clock::{Micros, micros};
@@ -74,6 +76,15 @@ impl Units {
         Ok(value as u64)
     }
 
+    fn schema(&self) -> Schema {
+        let units: Vec<&str> = self.scales.iter().map(|(name, _)| *name).collect();
+        json_schema!({
+            "description": format!("A {} with its unit, as in {}.", self.what, self.example),
+            "type": "string",
+            "pattern": format!("^([0-9]+\\.?[0-9]*|\\.[0-9]+) ?({})$", units.join("|")),
+        })
+    }
+
     fn format(&self, value: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let exact = self.scales.iter().find(|(name, scale)| {
             if value == 0 { matches!(*name, "s" | "B") } else { value.is_multiple_of(*scale) }
@@ -143,6 +154,26 @@ impl<'de> Deserialize<'de> for Span {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_str(&BYTES).map(Self)
+    }
+}
+
+impl JsonSchema for Span {
+    fn schema_name() -> Cow<'static, str> {
+        TIME.what.into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        TIME.schema()
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        BYTES.what.into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        BYTES.schema()
     }
 }
 

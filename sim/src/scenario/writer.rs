@@ -41,15 +41,12 @@ fn write_section(text: &mut String, name: &str, section: &Table) {
     *text += &format!("\n[{name}]\n");
     write_keys(text, section.iter().filter(|(_, value)| !value.is_table()));
     for (key, inner) in section.iter().filter_map(|(key, value)| Some((key, value.as_table()?))) {
-        write_section(text, &format!("{name}.{key}"), inner);
+        write_section(text, &format!("{name}.{}", quoted(key)), inner);
     }
 }
 
 fn write_keys<'a>(text: &mut String, keys: impl Iterator<Item = (&'a String, &'a Value)>) {
     for (key, value) in keys {
-        let bare = !key.is_empty()
-            && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        let key = if bare { key.clone() } else { serde_json::Value::from(&**key).to_string() };
         let written = match (value.to_string(), value) {
             (line, Value::Array(items)) if line.len() > WIDTH => {
                 format!(
@@ -59,6 +56,12 @@ fn write_keys<'a>(text: &mut String, keys: impl Iterator<Item = (&'a String, &'a
             }
             (line, _) => line,
         };
-        *text += &format!("{key} = {written}\n");
+        *text += &format!("{} = {written}\n", quoted(key));
     }
+}
+
+fn quoted(key: &str) -> String {
+    let bare =
+        !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    if bare { key.to_owned() } else { serde_json::Value::from(key).to_string() }
 }

@@ -7,8 +7,11 @@ use wireup_protocol::job::{Outcome, RunResult};
 
 use crate::Scenario;
 use crate::cause::cause;
+use crate::external::{STALLED, blames_program};
 use crate::guard::{ENDLESS_LOOP, Guard, PATIENCE};
-use crate::scenario::spec::{ExpectSpec, Spec};
+use crate::protocols::YARDSTICK;
+use crate::scenario::runner::Nodes;
+use crate::scenario::spec::{ExpectSpec, ProtocolSpec, Spec};
 
 /// A scenario that fails with its own seed and no flags.
 #[derive(Clone, Debug)]
@@ -50,8 +53,8 @@ impl Scenario {
             runs: 0,
             controls: Vec::new(),
         };
-        // Each try would cost a thread and the whole wait.
-        if !search.cause.starts_with(ENDLESS_LOOP) {
+        // Each try would cost the whole wait, and in Rust a thread.
+        if ![ENDLESS_LOOP, STALLED].iter().any(|name| search.cause.starts_with(name)) {
             search.run();
         }
         let Search { best, cause, runs, .. } = search;
@@ -59,7 +62,7 @@ impl Scenario {
     }
 }
 
-fn is_clean(result: &RunResult) -> bool {
+pub(crate) fn is_clean(result: &RunResult) -> bool {
     result.outcome == Outcome::Connected && result.violations.is_empty()
 }
 
@@ -68,10 +71,15 @@ type Control = fn(&mut Scenario, &mut Spec);
 
 /// Those that cure the original must cure the result too. Otherwise a bug in recovering from a
 /// fault could shrink to a network on which nothing can work.
-const CONTROLS: [Control; 2] = [
-    |_, spec| spec.faults.clear(),
-    |scenario, spec| (scenario.custom, spec.protocol.profile) = (None, None),
-];
+const CONTROLS: [Control; 2] = [|_, spec| spec.faults.clear(), under_robust];
+
+fn under_robust(scenario: &mut Scenario, spec: &mut Spec) {
+    let ProtocolSpec { name, backlog, deadline, mca, psm, .. } = spec.protocol.clone();
+    let is_built_in = scenario.stand_ins || matches!(scenario.nodes, Nodes::Builtin(_));
+    let name = if is_built_in { name } else { YARDSTICK.to_owned() };
+    spec.protocol = ProtocolSpec { name, backlog, deadline, mca, psm, ..ProtocolSpec::default() };
+    scenario.stand_ins = false;
+}
 
 struct Search {
     best: Scenario,
@@ -129,6 +137,9 @@ impl Search {
                     self.best = candidate;
                 }
                 return sound;
+            } else if blames_program(&result) && cause(&result) != self.cause {
+                // It is likely to die on the other seeds too, and each would cost a new process.
+                break;
             }
         }
         false

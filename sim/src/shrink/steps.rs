@@ -16,7 +16,7 @@ use crate::scenario::units::{Size, Span};
 /// scenario is always simpler, so the search ends.
 type Step = fn(&Scenario, usize) -> Option<Spec>;
 
-pub(super) const ALL: [Step; 12] = [
+pub(super) const ALL: [Step; 13] = [
     drop_faults,
     hosts::fewer_of_a_kind,
     hosts::drop_host,
@@ -27,6 +27,7 @@ pub(super) const ALL: [Step; 12] = [
     smaller_message,
     drop_setting,
     drop_mca,
+    drop_own_setting,
     simpler_fault,
     drop_pairs,
 ];
@@ -93,6 +94,13 @@ fn drop_mca(scenario: &Scenario, n: usize) -> Option<Spec> {
     edited(scenario, |spec| {
         let key = spec.protocol.mca.keys().nth(n)?.clone();
         spec.protocol.mca.remove(&key).map(drop)
+    })
+}
+
+fn drop_own_setting(scenario: &Scenario, n: usize) -> Option<Spec> {
+    edited(scenario, |spec| {
+        let key = spec.protocol.settings.keys().nth(n)?.clone();
+        spec.protocol.settings.remove(&key).map(drop)
     })
 }
 

@@ -1,214 +1,212 @@
 //! A socket layer that keeps only what a rank could notice: bytes in order, the window, and the end.
 
-use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::{End, Kind, Read, Segment, Side, Sockets};
+use crate::pool::{Fifo, Pool};
 
 /// Both as in the other engine, so that a transfer takes as many round trips.
 const WINDOW: u32 = 65_535;
 const LARGEST_SEGMENT: usize = 65_475;
+/// Less than this is not acknowledged, since no rank could tell.
+const WORTH_ACKNOWLEDGING: u32 = WINDOW / 4;
 
-#[derive(Default)]
+#[derive(Clone)]
 pub(crate) struct FastSockets {
     /// By slot and side.
-    ends: Vec<[Option<Socket>; 2]>,
-    /// Segments that answer another, and go before any data.
-    answers: Vec<(End, Segment<Body>)>,
+    ends: Vec<[Socket; 2]>,
+    pieces: Pool<Bytes>,
+    /// Segments without data, which go before any that have some.
+    signals: Vec<(End, Segment<Bytes>)>,
     /// Ends that may have something to send.
     touched: Vec<End>,
+    has_window: bool,
 }
 
-/// Positions count bytes, and wrap.
-#[derive(Clone, Default)]
-pub(crate) struct Body {
-    position: u32,
-    acknowledges: u32,
-    bytes: Bytes,
-}
-
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Socket {
-    generation: u16,
-    unsent: Pieces,
-    unread: Pieces,
-    sent: u32,
-    acknowledged: u32,
-    received: u32,
+    unsent: Fifo,
+    unread: Fifo,
+    in_flight: u32,
+    unacknowledged: u32,
     sending: Sending,
     has_ended: bool,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
 enum Sending {
+    /// Not open yet, or aborted, or its FIN has gone.
     #[default]
+    Over,
     Open,
     FinDue,
-    FinSent,
 }
 
-/// A queue of bytes that copies only to join. Most hold one piece, and then allocate nothing.
-#[derive(Default)]
-struct Pieces {
-    first: Bytes,
-    rest: VecDeque<Bytes>,
-}
-
-impl Pieces {
-    fn is_empty(&self) -> bool {
-        self.first.is_empty()
+/// Takes up to `most` bytes off a queue. It copies only to join.
+#[inline]
+fn take(pieces: &mut Pool<Bytes>, queue: &mut Fifo, most: usize) -> Option<Bytes> {
+    let mut next = |queue: &mut Fifo, most| match pieces.front_mut(*queue)? {
+        piece if piece.len() > most => Some(piece.split_to(most)),
+        _ => pieces.pop(queue),
+    };
+    let first = next(queue, most)?;
+    if first.len() == most || queue.is_empty() {
+        return Some(first);
     }
-
-    fn push(&mut self, bytes: Bytes) {
-        if self.is_empty() {
-            self.first = bytes;
-        } else if !bytes.is_empty() {
-            self.rest.push_back(bytes);
-        }
+    let mut joined = first.to_vec();
+    while joined.len() < most
+        && let Some(piece) = next(queue, most - joined.len())
+    {
+        joined.extend_from_slice(&piece);
     }
-
-    fn take(&mut self, mut most: usize) -> Bytes {
-        let mut taken = SmallVec::<[Bytes; 4]>::new();
-        while most > 0 && !self.is_empty() {
-            let piece = if self.first.len() > most {
-                self.first.split_to(most)
-            } else {
-                std::mem::replace(&mut self.first, self.rest.pop_front().unwrap_or_default())
-            };
-            most -= piece.len();
-            taken.push(piece);
-        }
-        if taken.len() > 1 { taken.concat().into() } else { taken.pop().unwrap_or_default() }
-    }
-}
-
-impl Socket {
-    fn next_segment(&mut self) -> Option<Segment<Body>> {
-        let room = WINDOW
-            .checked_sub(self.sent.wrapping_sub(self.acknowledged))
-            .filter(|&room| room > 0)?;
-        let (position, bytes) = (self.sent, self.unsent.take(LARGEST_SEGMENT.min(room as usize)));
-        let kind = if !bytes.is_empty() {
-            Kind::Data(bytes.len() as u32)
-        } else if self.sending == Sending::FinDue {
-            self.sending = Sending::FinSent;
-            Kind::Fin
-        } else {
-            return None;
-        };
-        self.sent = position.wrapping_add(bytes.len() as u32);
-        Some(Segment { kind, body: Some(Body { position, acknowledges: self.received, bytes }) })
-    }
+    Some(joined.into())
 }
 
 impl FastSockets {
-    fn socket(&mut self, end: End) -> Option<&mut Socket> {
-        let socket = self.ends.get_mut(end.slot as usize)?[end.side as usize].as_mut();
-        socket.filter(|socket| socket.generation == end.generation)
+    /// For runs in which sending takes no time. A window would then only tell equal states apart.
+    pub(crate) fn without_window() -> Self {
+        Self { has_window: false, ..Self::new(0) }
+    }
+
+    /// What an end holds. There is nothing unsent without a window.
+    pub(crate) fn hash_end(&self, end: End, state: &mut impl Hasher) {
+        let Some(ends) = self.ends.get(end.slot as usize) else { return };
+        let Socket { unread, sending, has_ended, .. } = ends[end.side as usize];
+        (sending, has_ended).hash(state);
+        self.pieces.iter(unread).for_each(|piece| piece.hash(state));
+    }
+
+    fn socket(&mut self, end: End) -> &mut Socket {
+        &mut self.ends[end.slot as usize][end.side as usize]
     }
 
     fn open(&mut self, end: End) {
-        let slot = end.slot as usize;
-        if self.ends.len() <= slot {
-            self.ends.resize_with(slot + 1, Default::default);
+        if self.ends.len() <= end.slot as usize {
+            self.ends.resize(end.slot as usize + 1, Default::default());
         }
-        self.ends[slot][end.side as usize] =
-            Some(Socket { generation: end.generation, ..Socket::default() });
-        self.answer(end, if end.side == Side::Dialler { Kind::Syn } else { Kind::SynAck }, 0);
+        self.socket(end).sending = Sending::Open;
+        self.signal(end, if end.side == Side::Dialler { Kind::Syn } else { Kind::SynAck });
     }
 
-    fn answer(&mut self, from: End, kind: Kind, acknowledges: u32) {
-        let body = Some(Body { acknowledges, ..Body::default() });
-        self.answers.push((from, Segment { kind, body }));
+    #[inline(always)]
+    fn signal(&mut self, from: End, kind: Kind) {
+        self.signals.push((from, Segment { kind, body: Some(Bytes::new()) }));
+    }
+
+    /// Sends what the window allows, and the FIN after it.
+    fn flush(&mut self, end: End, sent: &mut Vec<(End, Segment<Bytes>)>) {
+        let socket = &mut self.ends[end.slot as usize][end.side as usize];
+        while socket.in_flight < WINDOW {
+            let room = LARGEST_SEGMENT.min((WINDOW - socket.in_flight) as usize);
+            let Some(bytes) = take(&mut self.pieces, &mut socket.unsent, room) else { break };
+            let len = bytes.len() as u32;
+            socket.in_flight += if self.has_window { len } else { 0 };
+            sent.push((end, Segment { kind: Kind::Data(len), body: Some(bytes) }));
+        }
+        if socket.sending == Sending::FinDue && socket.unsent.is_empty() {
+            socket.sending = Sending::Over;
+            sent.push((end, Segment { kind: Kind::Fin, body: Some(Bytes::new()) }));
+        }
     }
 }
 
 impl Sockets for FastSockets {
-    type Body = Body;
+    type Body = Bytes;
+    const IS_PROMPT: bool = true;
 
-    fn new(_kernels: usize) -> Self {
-        Self::default()
+    fn new(kernels: usize) -> Self {
+        let room = crate::world::first_room(kernels);
+        Self {
+            ends: Vec::with_capacity(room),
+            pieces: Pool::with_capacity(kernels),
+            signals: Vec::new(),
+            touched: Vec::new(),
+            has_window: true,
+        }
     }
 
     fn dial(&mut self, end: End, _kernel: usize) {
         self.open(end);
     }
 
-    fn deliver(&mut self, to: End, _kernel: usize, kind: Kind, body: Body) {
-        if kind == Kind::Syn {
-            return self.open(to);
-        }
-        let Some(socket) = self.socket(to) else { return };
-        socket.acknowledged = body.acknowledges;
-        let is_news = match kind {
-            // Any other position is that of a duplicate.
-            Kind::Data(len) if body.position == socket.received => {
-                socket.received = socket.received.wrapping_add(len);
-                socket.unread.push(body.bytes);
-                true
+    #[inline(always)]
+    fn deliver(&mut self, to: End, _kernel: usize, kind: Kind, bytes: Bytes) {
+        match kind {
+            Kind::Syn => self.open(to),
+            Kind::SynAck => self.signal(to, Kind::Ack),
+            Kind::Data(len) => {
+                let socket = &mut self.ends[to.slot as usize][to.side as usize];
+                self.pieces.push(&mut socket.unread, bytes);
+                socket.unacknowledged += if self.has_window { len } else { 0 };
+                if socket.unacknowledged >= WORTH_ACKNOWLEDGING {
+                    let freed = std::mem::take(&mut socket.unacknowledged);
+                    self.signal(to, Kind::Window(freed));
+                }
             }
-            Kind::Fin => !std::mem::replace(&mut socket.has_ended, true),
-            _ => kind == Kind::SynAck,
-        };
-        let (received, is_waiting) =
-            (socket.received, !socket.unsent.is_empty() || socket.sending == Sending::FinDue);
-        if is_news {
-            self.answer(to, Kind::Ack, received);
-        }
-        if is_waiting {
-            self.touched.push(to);
+            Kind::Window(freed) => {
+                self.socket(to).in_flight -= freed;
+                self.touched.push(to);
+            }
+            Kind::Fin => self.socket(to).has_ended = true,
+            Kind::Ack | Kind::Reset => {}
         }
     }
 
+    /// TCP drops it.
+    fn deliver_twice(&mut self, _to: End, _kernel: usize, _body: &Bytes) {}
+
+    #[inline]
     fn write(&mut self, end: End, bytes: Bytes) {
-        if let Some(socket) = self.socket(end).filter(|socket| socket.sending == Sending::Open) {
-            socket.unsent.push(bytes);
+        let socket = &mut self.ends[end.slot as usize][end.side as usize];
+        if socket.sending == Sending::Open {
+            self.pieces.push(&mut socket.unsent, bytes);
             self.touched.push(end);
         }
     }
 
+    #[inline]
     fn read(&mut self, end: End, most: usize) -> Read {
-        match self.socket(end) {
-            Some(socket) if !socket.unread.is_empty() => Read::Bytes(socket.unread.take(most)),
-            Some(socket) if socket.has_ended => Read::End,
-            _ => Read::Nothing,
+        let socket = &mut self.ends[end.slot as usize][end.side as usize];
+        match take(&mut self.pieces, &mut socket.unread, most) {
+            Some(bytes) => Read::Bytes(bytes),
+            None if socket.has_ended => Read::End,
+            None => Read::Nothing,
         }
     }
 
     fn shutdown(&mut self, end: End) {
-        if let Some(socket) = self.socket(end).filter(|socket| socket.sending == Sending::Open) {
-            socket.sending = Sending::FinDue;
+        if self.socket(end).sending == Sending::Open {
+            self.socket(end).sending = Sending::FinDue;
             self.touched.push(end);
         }
     }
 
     fn close(&mut self, end: End) {
-        match self.socket(end).filter(|socket| !socket.unread.is_empty()) {
-            Some(socket) => {
-                (socket.unsent, socket.sending) = (Pieces::default(), Sending::FinSent);
-                self.answer(end, Kind::Reset, 0);
-            }
-            None => self.shutdown(end),
+        if self.socket(end).unread.is_empty() {
+            return self.shutdown(end);
         }
+        self.abort(end);
+        self.signal(end, Kind::Reset);
     }
 
     fn abort(&mut self, end: End) {
-        if self.socket(end).is_some() {
-            self.ends[end.slot as usize][end.side as usize] = None;
+        if let Some(ends) = self.ends.get_mut(end.slot as usize) {
+            let mut socket = std::mem::take(&mut ends[end.side as usize]);
+            self.pieces.clear(&mut socket.unsent);
+            self.pieces.clear(&mut socket.unread);
         }
     }
 
-    fn egress(&mut self, sent: &mut Vec<(End, Segment<Body>)>) {
-        let (mut answers, mut touched) =
-            (std::mem::take(&mut self.answers), std::mem::take(&mut self.touched));
-        sent.extend(answers.drain(..).filter(|&(end, _)| self.socket(end).is_some()));
-        for end in touched.drain(..) {
-            while let Some(segment) = self.socket(end).and_then(Socket::next_segment) {
-                sent.push((end, segment));
-            }
+    #[inline]
+    fn egress(&mut self, sent: &mut Vec<(End, Segment<Bytes>)>) {
+        if !self.signals.is_empty() {
+            std::mem::swap(sent, &mut self.signals);
         }
-        (self.answers, self.touched) = (answers, touched);
+        for at in 0..self.touched.len() {
+            self.flush(self.touched[at], sent);
+        }
+        self.touched.clear();
     }
 }

@@ -36,11 +36,13 @@ impl End {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Syn,
     SynAck,
     Ack,
+    /// An ACK that frees this much of the window. Only the fast layer tells the two apart.
+    Window(u32),
     /// With its length.
     Data(u32),
     Fin,
@@ -64,6 +66,10 @@ pub(crate) trait Sockets {
     /// A segment's content, which only the socket layer reads.
     type Body: Clone;
 
+    /// Whether [`Sockets::egress`] is cheap. The world then sees each connection through what takes no
+    /// time before it turns to the next, which in a large job saves most misses of the cache.
+    const IS_PROMPT: bool;
+
     /// `kernels` is how many processes may own sockets. They are numbered from 0.
     fn new(kernels: usize) -> Self;
 
@@ -72,6 +78,9 @@ pub(crate) trait Sockets {
 
     /// Hands an end a segment other than a reset. A SYN opens the acceptor's end.
     fn deliver(&mut self, to: End, kernel: usize, kind: Kind, body: Self::Body);
+
+    /// Hands an end a copy of a data segment, ahead of the segment itself.
+    fn deliver_twice(&mut self, to: End, kernel: usize, body: &Self::Body);
 
     fn write(&mut self, end: End, bytes: Bytes);
 
@@ -86,6 +95,6 @@ pub(crate) trait Sockets {
     /// Destroys an end and what it holds, and sends nothing.
     fn abort(&mut self, end: End);
 
-    /// Collects the segments sent since the last call, each with the end that sent it.
+    /// Fills an empty list with the segments sent since the last call, each with the end that sent it.
     fn egress(&mut self, sent: &mut Vec<(End, Segment<Self::Body>)>);
 }

@@ -153,6 +153,7 @@ impl TurmoilSockets {
 
 impl Sockets for TurmoilSockets {
     type Body = TcpSegment;
+    const IS_PROMPT: bool = false;
 
     fn new(kernels: usize) -> Self {
         let config = KernelConfig::default()
@@ -193,6 +194,10 @@ impl Sockets for TurmoilSockets {
         socket.ports = Some((segment.dst_port, segment.src_port));
         self.inject(to, kernel, segment);
         self.advance(to);
+    }
+
+    fn deliver_twice(&mut self, to: End, kernel: usize, segment: &TcpSegment) {
+        self.deliver(to, kernel, kind(segment), segment.clone());
     }
 
     fn write(&mut self, end: End, bytes: Bytes) {

@@ -7,6 +7,7 @@
 //! # Ok::<(), wireup_sim::ScenarioError>(())
 //! ```
 
+mod code;
 mod progress;
 mod result;
 mod shard;
@@ -17,7 +18,7 @@ use std::num::NonZeroUsize;
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 pub use progress::{Mismatch, Progress};
@@ -25,7 +26,8 @@ pub use result::{Cause, ScenarioResult, SweepResult};
 pub use shard::Shard;
 
 use crate::Scenario;
-use crate::guard::{Guard, PATIENCE};
+use crate::guard::{Guard, PATIENCE, lock};
+use crate::scenario::runner::Nodes;
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const LARGEST_BLOCK: u64 = 512;
@@ -44,9 +46,15 @@ impl Sweep {
     /// Runs one shard of `seeds` for each scenario. A scenario's name is its file, as the commands
     /// that replay its failures should give it.
     pub fn new(scenarios: Vec<(String, Scenario)>, seeds: Range<u64>, shard: Shard) -> Self {
+        let in_haste = |(_, mut scenario): (String, Scenario)| {
+            if let Nodes::Program(exec) = &mut scenario.nodes {
+                exec.sample_twins();
+            }
+            scenario
+        };
         Self {
             progress: Progress::new(&scenarios, seeds, shard),
-            scenarios: scenarios.into_iter().map(|(_, scenario)| scenario).collect(),
+            scenarios: scenarios.into_iter().map(in_haste).collect(),
             jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             patience: PATIENCE,
         }
@@ -58,8 +66,15 @@ impl Sweep {
     }
 
     /// How long one call into a node may take before it counts as an endless loop. The default is 5 s.
+    /// A program has its scenario's `patience` instead.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// The first word of the commands that replay failures. The default is `wireup`.
+    pub fn program(mut self, name: &str) -> Self {
+        self.progress.program = Some(name.to_owned());
+        self
     }
 
     /// Goes on from where the same sweep stopped.
@@ -76,16 +91,22 @@ impl Sweep {
         let blocks = Mutex::new(Blocks { left: self.progress.seeds_left(), jobs: jobs as u64 });
         let (progress, stop) = (Mutex::new(self.progress), AtomicBool::new(false));
         let (working, all_finished) = mpsc::channel::<()>();
-        std::thread::scope(|scope| {
-            for working in vec![working; jobs] {
-                scope.spawn(|| {
-                    let (_working, mut guard) = (working, Guard::new(self.patience));
-                    while let Some((index, seeds)) = next_block(&blocks, &stop) {
-                        guard.run_each(&self.scenarios[index], seeds, &stop, |result| {
-                            lock(&progress).add(index, &result)
-                        });
-                    }
+        let work = |_working: mpsc::Sender<()>| {
+            let mut guard = Guard::new(self.patience);
+            while let Some((index, seeds)) = next_block(&blocks, &stop) {
+                guard.run_each(&self.scenarios[index], seeds, &stop, |result| {
+                    lock(&progress).add(index, &result)
                 });
+            }
+        };
+        std::thread::scope(|scope| {
+            // The system may allow fewer threads than jobs, or none.
+            let spawn =
+                |working| std::thread::Builder::new().spawn_scoped(scope, move || work(working));
+            if (0..jobs).map_while(|_| spawn(working.clone()).ok()).count() == 0 {
+                work(working);
+            } else {
+                drop(working);
             }
             while all_finished.recv_timeout(REPORT_EVERY) == Err(RecvTimeoutError::Timeout) {
                 if observe(&lock(&progress)).is_break() {
@@ -121,8 +142,4 @@ fn next_block(blocks: &Mutex<Blocks>, stop: &AtomicBool) -> Option<(usize, Range
         blocks.left.push_front((index, end..seeds.end));
     }
     Some((index, seeds.start..end))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

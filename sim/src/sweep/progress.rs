@@ -8,8 +8,9 @@ use wireup_protocol::job::{Outcome, RunResult};
 use wireup_protocol::text::list;
 
 use super::Shard;
+use super::code::Digests;
 use super::tally::Tally;
-use crate::{Scenario, ScenarioError};
+use crate::{Protocols, Scenario, ScenarioError};
 
 const FORMAT: u32 = 1;
 
@@ -19,6 +20,9 @@ pub struct Progress {
     format: u32,
     /// Another release may make another run of the same seed.
     wireup: String,
+    /// What replays its failures, if not `wireup`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) program: Option<String>,
     pub(super) seeds: Range<u64>,
     pub(super) shard: Shard,
     pub(super) scenarios: Vec<Entry>,
@@ -33,6 +37,9 @@ pub(super) struct Entry {
     pub(super) marks: Vec<String>,
     /// The scenario itself, so that a shard stands alone and a changed file is noticed.
     text: String,
+    /// A digest of a user's own code. Only resuming compares it, since shards may be built apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    code: Option<u64>,
     /// In order and apart. There are no more of them than there were jobs.
     done: Vec<Range<u64>>,
     pub(super) tally: Tally,
@@ -45,13 +52,15 @@ pub struct Mismatch(String);
 
 impl Progress {
     pub(super) fn new(scenarios: &[(String, Scenario)], seeds: Range<u64>, shard: Shard) -> Self {
+        let mut digests = Digests::default();
         let entry = |(name, scenario): &(String, Scenario)| Entry {
             name: name.clone(),
             overrides: scenario.overrides.clone(),
             profile: scenario.profile().name.to_owned(),
             sometimes: scenario.expect.sometimes,
-            marks: scenario.marks().into_iter().map(str::to_owned).collect(),
+            marks: scenario.nodes.marks(),
             text: scenario.to_toml(),
+            code: digests.of_code(scenario),
             done: Vec::new(),
             tally: Tally::default(),
         };
@@ -59,6 +68,7 @@ impl Progress {
         Self {
             format: FORMAT,
             wireup,
+            program: None,
             seeds,
             shard,
             scenarios: scenarios.iter().map(entry).collect(),
@@ -68,14 +78,17 @@ impl Progress {
     /// Reads a shard file.
     pub fn from_json(text: &str) -> Result<Self, Mismatch> {
         let damaged = |error| Mismatch(format!("it is damaged or is no shard file: {error}"));
-        let value: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
-        if let Some(format) = value["format"].as_u64().filter(|&format| format != u64::from(FORMAT))
-        {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u64,
+        }
+        let Versioned { format } = serde_json::from_str(text).map_err(damaged)?;
+        if format != u64::from(FORMAT) {
             return Err(Mismatch(format!(
                 "it is in format {format}, and this release reads format {FORMAT}"
             )));
         }
-        let progress: Self = serde_json::from_value(value).map_err(damaged)?;
+        let progress: Self = serde_json::from_str(text).map_err(damaged)?;
         let share = progress.shard.of(&progress.seeds);
         let adds_up = |entry: &Entry| {
             let edges = entry.done.iter().flat_map(|seeds| [seeds.start, seeds.end]);
@@ -165,9 +178,14 @@ impl Progress {
         self.runs() == self.planned()
     }
 
-    /// The scenarios, in order, as they were when the sweep began.
-    pub fn scenarios(&self) -> impl Iterator<Item = Result<Scenario, ScenarioError>> {
-        self.scenarios.iter().map(|entry| Scenario::parse(&entry.text))
+    /// The scenario at `index` of [`SweepResult::scenarios`](super::SweepResult::scenarios), as it
+    /// was when the sweep began.
+    ///
+    /// # Panics
+    ///
+    /// If there are not that many.
+    pub fn scenario(&self, index: usize, protocols: &Protocols) -> Result<Scenario, ScenarioError> {
+        protocols.parse(&self.scenarios[index].text)
     }
 
     pub(super) fn resume(&mut self, saved: Self) -> Result<(), Mismatch> {
@@ -175,6 +193,13 @@ impl Progress {
             (saved.shard != self.shard).then(|| format!("it is shard {}", saved.shard));
         if let Some(difference) = saved.difference(self).or(other_shard) {
             return Err(Mismatch(difference));
+        } else if self
+            .scenarios
+            .iter()
+            .zip(&saved.scenarios)
+            .any(|(own, saved)| own.code != saved.code)
+        {
+            return Err(Mismatch("the protocol's code has changed since".to_owned()));
         }
         for (entry, saved) in self.scenarios.iter_mut().zip(saved.scenarios) {
             (entry.done, entry.tally) = (saved.done, saved.tally);

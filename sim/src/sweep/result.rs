@@ -96,7 +96,9 @@ impl Progress {
         self.scenarios.iter().for_each(|entry| total.absorb(&entry.tally));
         // A shard may well miss a rare outcome that another reaches.
         let is_whole = self.is_complete() && self.shard == Shard::WHOLE;
-        let scenarios: Vec<_> = self.scenarios.iter().map(|entry| entry.result(is_whole)).collect();
+        let program = self.program.as_deref().unwrap_or("wireup");
+        let scenarios: Vec<_> =
+            self.scenarios.iter().map(|entry| entry.result(is_whole, program)).collect();
         let mut never_hit: Vec<String> =
             self.scenarios.iter().flat_map(|entry| entry.marks.clone()).collect();
         never_hit.retain(|mark| !total.marks.contains_key(mark));
@@ -129,13 +131,19 @@ impl Progress {
 }
 
 impl Entry {
-    fn result(&self, is_whole: bool) -> ScenarioResult {
+    fn result(&self, is_whole: bool, program: &str) -> ScenarioResult {
         let Tally { runs, failed, outcomes, causes, .. } = &self.tally;
         let mut causes: Vec<Cause> = causes
             .iter()
             .map(|(cause, seen)| {
                 let (runs, seed) = (seen.runs, seen.lowest_seed);
-                Cause { cause: cause.clone(), runs, seed, replay: self.replay(seed), shrunk: None }
+                Cause {
+                    cause: cause.clone(),
+                    runs,
+                    seed,
+                    replay: self.replay(program, seed),
+                    shrunk: None,
+                }
             })
             .collect();
         causes.sort_by_key(|cause| (std::cmp::Reverse(cause.runs), cause.seed));
@@ -149,18 +157,18 @@ impl Entry {
             outcomes: outcomes.iter().map(|(&outcome, seen)| (outcome, seen.runs)).collect(),
             replays: outcomes
                 .iter()
-                .map(|(&outcome, seen)| (outcome, self.replay(seen.lowest_seed)))
+                .map(|(&outcome, seen)| (outcome, self.replay(program, seen.lowest_seed)))
                 .collect(),
             never_reached,
             causes,
         }
     }
 
-    fn replay(&self, seed: u64) -> String {
+    fn replay(&self, program: &str, seed: u64) -> String {
         let file =
             if self.name.starts_with('-') { format!("./{}", self.name) } else { self.name.clone() };
         let seed = seed.to_string();
-        let words = ["wireup", "run", &file, "--seed", &seed]
+        let words = [program, "run", &file, "--seed", &seed]
             .into_iter()
             .chain(self.overrides.iter().map(String::as_str));
         shlex::try_join(words).unwrap_or_default()

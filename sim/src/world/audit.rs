@@ -19,9 +19,10 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             self.violation(
                 busiest,
                 "livelock",
-                format!("the job was still busy after {} events", self.scenario.event_budget),
+                format!("the job was still busy after {} events", self.events_allowed),
             );
         } else if !self.verdict.has_failed() {
+            self.test_invariants(true);
             let hung = !self.verdict.is_done();
             (0..self.scenario.size()).for_each(|rank| self.audit(Rank(rank), hung));
         }
@@ -31,8 +32,10 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         self.audit_streams(&mut ending.links, &mut leaks);
         self.audit_queue_pairs(&mut ending.links, &mut leaks);
         self.audit_datagrams(&mut ending.links);
-        // A job that was cut short, or a rank that is stuck, may not have got round to closing.
+
+        // A job that was cut short, or a rank that is stuck or paused, may not have got round to closing.
         if self.verdict.is_done() && !self.is_cut_short() {
+            leaks.retain(|(rank, _)| self.processes[rank.index()].pauses == 0);
             for (rank, other) in leaks {
                 self.violation(
                     rank,
@@ -47,6 +50,8 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             ending.awaited.extend(process.worker.awaited().map(|(peer, what)| (rank, peer, what)));
         }
 
+        // A large job's result takes the place of its connections.
+        drop((self.connections, self.segments, self.sockets));
         let Self { verdict, notes, processes, scenario, trace, .. } = self;
         let hung = !verdict.has_failed();
         let mut result = verdict.conclude(ending, |rank, peer| {
@@ -64,7 +69,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let hung = hung && process.pauses == 0;
         let Some(node) = &mut process.node else { return };
         if let Err(panic) =
-            self.pulse.watch(|| node.handle(Input::Audit { hung }, &mut process.out))
+            self.pulse.watch(|| node.get_mut().handle(Input::Audit { hung }, &mut process.out))
         {
             return self.panicked(rank, panic);
         }
@@ -72,6 +77,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             match output {
                 Output::Warn { peer, detail } => {
                     self.verdict.report(rank, Report::Diagnosis { peer, detail })
+                }
+                Output::Violation { name, detail } => {
+                    self.verdict.report(rank, Report::Violation { name, detail })
                 }
                 Output::Credits { link: Link::QueuePair(qp), held, granted, starved } => {
                     if let Some(end) = process.queue_pairs.get(qp.0) {

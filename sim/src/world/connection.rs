@@ -1,6 +1,5 @@
 //! What the world knows of each TCP connection.
 
-use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::{Index, IndexMut};
 
@@ -9,17 +8,19 @@ use wireup_protocol::{NetError, Rank, StreamId, Transport};
 use super::slab::Slab;
 use crate::clock::Micros;
 use crate::dice::Dice;
-use crate::fabric::{HostId, Way};
-use crate::sockets::{End, Segment, Side};
+use crate::fabric::{HostId, WayId};
+use crate::pool::Fifo;
+use crate::sockets::{End, Side};
 
-pub(super) struct Connection<B> {
+#[derive(Clone)]
+pub(super) struct Connection {
     pub(super) from: SocketAddr,
     pub(super) to: SocketAddr,
     /// The source that the acceptor sees.
     pub(super) seen_from: IpAddr,
     pub(super) origin: Origin,
     /// Kept until it is answered, to be sent again.
-    pub(super) syn: Option<B>,
+    pub(super) syn: Fifo,
     pub(super) dialled_at: Micros,
     pub(super) syns_sent: u8,
     pub(super) unanswered_arps: u8,
@@ -27,10 +28,10 @@ pub(super) struct Connection<B> {
     pub(super) bound: bool,
     /// The listener that answered the SYN.
     pub(super) listener: usize,
-    pub(super) ends: [Endpoint<B>; 2],
+    pub(super) ends: [Endpoint; 2],
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Origin {
     /// A rank dialled, hoping for this peer.
     Rank { peer: Rank },
@@ -38,7 +39,7 @@ pub(super) enum Origin {
     Stranger { fault: usize },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Stage {
     /// No socket yet.
     Absent,
@@ -51,7 +52,7 @@ pub(super) enum Stage {
 }
 
 /// What an end's owner has been told.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Told {
     Nothing,
     Open,
@@ -59,7 +60,8 @@ pub(super) enum Told {
     Failure,
 }
 
-pub(super) struct Endpoint<B> {
+#[derive(Clone)]
+pub(super) struct Endpoint {
     pub(super) stage: Stage,
     pub(super) host: HostId,
     /// None for a stranger.
@@ -77,25 +79,26 @@ pub(super) struct Endpoint<B> {
     pub(super) poll_pending: bool,
     pub(super) wants_writable: bool,
     pub(super) link: Option<(Rank, Transport)>,
-    pub(super) flow: Flow<B>,
+    pub(super) flow: Flow,
 }
 
 /// The segments that an end has sent and the other has not got. Only the first is on its way.
-pub(super) struct Flow<B> {
-    /// Each with the time it was sent.
-    pub(super) queue: VecDeque<(Micros, Segment<B>)>,
+#[derive(Clone)]
+pub(super) struct Flow {
+    /// In the pool of segments.
+    pub(super) queue: Fifo,
     /// Whether an arrival or a retransmission is scheduled.
     pub(super) busy: bool,
     pub(super) retransmissions: u8,
     /// Written, and not yet arrived.
     pub(super) backlog: usize,
     /// None if it was blocked in that epoch of the fabric.
-    pub(super) way: Option<Way>,
+    pub(super) way: Option<WayId>,
     pub(super) epoch: u32,
     pub(super) dice: Dice,
 }
 
-impl<B> Endpoint<B> {
+impl Endpoint {
     pub(super) fn new(stage: Stage, host: HostId, owner: Option<Rank>, dice: Dice) -> Self {
         Self {
             stage,
@@ -113,7 +116,7 @@ impl<B> Endpoint<B> {
             wants_writable: false,
             link: None,
             flow: Flow {
-                queue: VecDeque::new(),
+                queue: Fifo::default(),
                 busy: false,
                 retransmissions: 0,
                 backlog: 0,
@@ -130,24 +133,26 @@ impl<B> Endpoint<B> {
     }
 }
 
-impl<B> Connection<B> {
+impl Connection {
     pub(super) fn address(&self, side: Side) -> IpAddr {
         if side == Side::Dialler { self.from.ip() } else { self.to.ip() }
     }
 }
 
-pub(super) type Connections<B> = Slab<Connection<B>>;
+pub(super) type Connections = Slab<Connection>;
 
-impl<B> Index<End> for Connections<B> {
-    type Output = Endpoint<B>;
+impl Index<End> for Connections {
+    type Output = Endpoint;
 
-    fn index(&self, end: End) -> &Endpoint<B> {
+    #[inline(always)]
+    fn index(&self, end: End) -> &Endpoint {
         &self.of(end).ends[end.side as usize]
     }
 }
 
-impl<B> IndexMut<End> for Connections<B> {
-    fn index_mut(&mut self, end: End) -> &mut Endpoint<B> {
+impl IndexMut<End> for Connections {
+    #[inline(always)]
+    fn index_mut(&mut self, end: End) -> &mut Endpoint {
         &mut self.of_mut(end).ends[end.side as usize]
     }
 }

@@ -14,7 +14,7 @@ use super::dial::STRANGER_ADDRESS;
 use super::notes::Finding;
 use super::{Event, Wake, World};
 use crate::dice::Dice;
-use crate::fabric::{HostId, Obstacle, PacketKind, Trail};
+use crate::fabric::{HostId, Obstacle, PacketKind, Trail, Way};
 use crate::scenario::spec::Milestone;
 use crate::sockets::Sockets;
 use crate::trace::Digest;
@@ -26,16 +26,33 @@ const LARGEST_UDP: usize = 65_507;
 /// InfiniBand's largest MTU.
 const LARGEST_UD: usize = 4096;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub(super) struct Datagram {
     from: DatagramAddr,
     to: DatagramAddr,
     rdma: bool,
     /// None for a stranger.
     sender: Option<Rank>,
+    /// Who held the address when it was sent.
+    peer: Option<Rank>,
     bytes: Bytes,
 }
 
+impl Datagram {
+    /// Such as `0>1`.
+    pub(super) fn way_in_words(&self) -> String {
+        let name = |rank: Option<Rank>| rank.map_or("stranger".to_owned(), |rank| rank.to_string());
+        format!("{}>{}", name(self.sender), name(self.peer))
+    }
+
+    /// Orders those between the same two ranks, whenever they were sent.
+    pub(super) fn sorts_before(&self, other: &Self) -> bool {
+        (self.sender, self.peer) == (other.sender, other.peer)
+            && (&self.bytes, self.from, self.to) < (&other.bytes, other.from, other.to)
+    }
+}
+
+#[derive(Clone, Hash)]
 pub(super) struct DatagramSocket {
     address: DatagramAddr,
     rdma: bool,
@@ -45,7 +62,7 @@ pub(super) struct DatagramSocket {
     links: BTreeMap<DatagramAddr, (Rank, Transport)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Datagrams {
     bound: FxHashMap<(HostId, DatagramAddr, bool), (Rank, SocketId)>,
     /// Who last held each address, to explain what became of datagrams to it.
@@ -122,6 +139,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                     to,
                     rdma,
                     sender: Some(rank),
+                    peer,
                     bytes,
                 };
                 let copies = if way.duplicates(dice) { 2 } else { 1 };
@@ -151,6 +169,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 to,
                 rdma,
                 sender: None,
+                peer: Some(rank),
                 bytes,
             };
             self.schedule(
@@ -231,6 +250,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 }
             }
         }
+    }
+
+    pub(super) fn way_of_datagram(&self, datagram: &Datagram) -> Option<Way> {
+        let trail =
+            self.datagram_trail(datagram.sender?, datagram.from.ip, datagram.to.ip, datagram.rdma);
+        Some(self.fabric.way(&trail.ok()?, u32::MAX))
     }
 
     /// Firewalls and NAT act on TCP connections only.

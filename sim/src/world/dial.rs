@@ -13,8 +13,9 @@ use super::{Event, World, listen};
 use crate::clock::{Micros, SECOND};
 use crate::dice::Dice;
 use crate::fabric::{HostId, Obstacle, PacketKind};
+use crate::pool::Fifo;
 use crate::scenario::spec::Milestone;
-use crate::sockets::{End, Kind, Sockets};
+use crate::sockets::{End, Kind, Segment, Sockets};
 use crate::trace::Digest;
 
 /// The seconds at which Linux 6.5 and later sends a SYN; at the last it gives up.
@@ -29,7 +30,7 @@ pub(super) const STRANGER_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 
 /// A bound socket holds its port for its source address; an unbound one only for one destination.
 type PortPool = (HostId, IpAddr, Option<SocketAddr>);
 
-#[derive(Default)]
+#[derive(Clone)]
 pub(super) struct Ports {
     /// Counted only on hosts with a limit.
     in_use: FxHashMap<PortPool, u32>,
@@ -37,7 +38,16 @@ pub(super) struct Ports {
     dials: FxHashMap<u64, u32>,
 }
 
-impl<B> Connection<B> {
+impl Ports {
+    pub(super) fn with_room(dials: usize) -> Self {
+        Self {
+            in_use: FxHashMap::default(),
+            dials: FxHashMap::with_capacity_and_hasher(dials, Default::default()),
+        }
+    }
+}
+
+impl Connection {
     fn pool(&self) -> PortPool {
         (self.ends[0].host, self.from.ip(), (!self.bound).then_some(self.to))
     }
@@ -54,7 +64,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     ) {
         let host = self.processes[rank.index()].host;
         self.milestone(rank, Milestone::Dial);
-        let source = self.choose_source(host, to.ip(), from);
+        let direct = self.fabric.direct(host, from, to.ip());
+        let source = direct
+            .map_or_else(|| self.choose_source(host, to.ip(), from), |direct| Ok(direct.source));
         let unspecified = || {
             if to.is_ipv4() {
                 Ipv4Addr::UNSPECIFIED.into()
@@ -64,8 +76,15 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         };
         let address = source.ok().or(from).unwrap_or_else(unspecified);
         let end = self.open_connection(Some(rank), host, address, to, Origin::Rank { peer });
-        self.connections.of_mut(end).bound = from.is_some();
-        self.connections[end].stream = Some(stream);
+        let connection = self.connections.of_mut(end);
+        (connection.bound, connection.ends[0].stream) = (from.is_some(), Some(stream));
+        if let Some(direct) = direct {
+            let way = Some(self.fabric.keep(direct.way));
+            connection.ends[1].host = direct.host;
+            for Endpoint { flow, .. } in &mut connection.ends {
+                (flow.way, flow.epoch) = (way, self.fabric.epoch());
+            }
+        }
         self.processes[rank.index()].streams.insert(stream.0, end);
 
         let Err((error, finding)) = source.and_then(|_| self.take_resources(rank, end)) else {
@@ -111,15 +130,29 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
         connection.syns_sent += 1;
         let (host, from, to) = (connection.ends[0].host, connection.from.ip(), connection.to.ip());
-        let (target, way) = match connection.origin {
-            Origin::Stranger { .. } => (host, self.fabric.clear_way()),
-            Origin::Rank { .. } => match self.fabric.route(host, from, to, PacketKind::Opening) {
-                Ok(trail) => {
-                    (connection.seen_from, connection.unanswered_arps) = (trail.source, 0);
-                    (trail.host, self.fabric.way(&trail, 0))
+        // Only a direct dial knows its way back before its first SYN has arrived.
+        let acceptor = &connection.ends[1];
+        let direct = acceptor
+            .flow
+            .way
+            .filter(|_| connection.syns_sent == 1 && acceptor.flow.epoch == self.fabric.epoch());
+        let (target, way) = match (connection.origin, direct) {
+            (Origin::Stranger { .. }, _) => (host, self.fabric.clear_way()),
+            (_, Some(way)) => (acceptor.host, self.fabric[way]),
+            (Origin::Rank { .. }, None) => {
+                match self.fabric.route(host, from, to, PacketKind::Opening) {
+                    Ok(trail) => {
+                        (connection.seen_from, connection.unanswered_arps) = (trail.source, 0);
+                        // What follows the SYN goes the same way, so that is kept.
+                        let way =
+                            self.fabric.way(&trail, self.fabric.mtu_towards(trail.host, from));
+                        let flow = &mut connection.ends[0].flow;
+                        (flow.way, flow.epoch) = (Some(self.fabric.keep(way)), self.fabric.epoch());
+                        (trail.host, way)
+                    }
+                    Err(obstacle) => return self.syn_stopped(end, obstacle),
                 }
-                Err(obstacle) => return self.syn_stopped(end, obstacle),
-            },
+            }
         };
         match way.trip(&mut connection.ends[0].flow.dice) {
             (time, false) => self.schedule(time, Event::SynArrives(end, target)),
@@ -132,10 +165,13 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             return;
         }
         let acceptor = end.other();
-        self.connections[acceptor].host = host;
-        self.connections[acceptor].flow.epoch = 0;
+        let connection = self.connections.of_mut(end);
+        if std::mem::replace(&mut connection.ends[1].host, host) != host || connection.syns_sent > 1
+        {
+            connection.ends[1].flow.epoch = 0;
+        }
         // A half-open connection is invisible, so a lost answer is as good as a lost SYN.
-        let Some(way_back) = self.way(acceptor) else {
+        let Some(way_back) = self.way(acceptor).map(|id| self.fabric[id]) else {
             let finding = self.obstacle(acceptor).map_or(Finding::Lost, Finding::NoWayBack);
             return self.repeat_syn(end, finding);
         };
@@ -159,7 +195,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let connection = self.connections.of_mut(end);
         connection.listener = index;
         (connection.ends[1].stage, connection.ends[1].owner) = (Stage::Handshaking, Some(owner));
-        if let Some(syn) = connection.syn.take() {
+        if let Some((_, Segment { body: Some(syn), .. })) = self.segments.pop(&mut connection.syn) {
             self.sockets.deliver(acceptor, owner.index(), Kind::Syn, syn);
         }
     }
@@ -176,13 +212,18 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let mut name = Digest::default();
         let peer = if let Origin::Rank { peer } = origin { Some(peer) } else { None };
         (owner, peer, from, to).hash(&mut name);
-        let nth = self.ports.dials.entry(name.finish()).or_default();
+        // Step by step there is no chance, and a count would make every dial a new state.
+        let nth = match self.agenda {
+            Some(_) => &mut 0,
+            None => self.ports.dials.entry(name.finish()).or_default(),
+        };
         *nth += 1;
         let mut dice = self.keys.flows.split(name.finish()).split((*nth).into());
         let port = FIRST_EPHEMERAL_PORT + dice.up_to((EPHEMERAL_PORTS - 1).into()) as u16;
         (dice, port)
     }
 
+    #[inline]
     fn open_connection(
         &mut self,
         owner: Option<Rank>,
@@ -197,7 +238,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             to,
             seen_from: from,
             origin,
-            syn: None,
+            syn: Fifo::default(),
             dialled_at: self.clock.now(),
             syns_sent: 0,
             unanswered_arps: 0,
@@ -218,7 +259,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         from: Option<IpAddr>,
     ) -> Result<IpAddr, (NetError, Finding)> {
         let own = &self.fabric.topology.machine(host).host;
-        let stays = own.holder_of(to).is_some();
+        let stays = || own.holder_of(to).is_some();
         let no_route = (NetError::NoRoute, Finding::Stopped(Obstacle::NoRoute { host, to }));
         let invalid = |why| Err((NetError::InvalidArgument, Finding::Invalid(why)));
         match from {
@@ -233,8 +274,8 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             _ if is_link_local(to) => {
                 invalid("a link-local address means nothing without an interface")
             }
-            _ if !stays && own.route_to(to).is_none() => Err(no_route),
-            Some(from) if !stays && from.is_loopback() => {
+            Some(_) if !stays() && own.route_to(to).is_none() => Err(no_route),
+            Some(from) if !stays() && from.is_loopback() => {
                 invalid("a loopback source cannot leave its host")
             }
             Some(from) => Ok(from),
@@ -245,23 +286,23 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     fn take_resources(&mut self, rank: Rank, end: End) -> Result<(), (NetError, Finding)> {
         let limits = self.fabric.topology.machine(self.connections[end].host).limits;
         let connection = self.connections.of(end);
-        let pool = connection.pool();
+        let pool = || connection.pool();
         if limits
             .ephemeral_ports
-            .is_some_and(|limit| self.ports.in_use.get(&pool).copied().unwrap_or(0) >= limit)
+            .is_some_and(|limit| self.ports.in_use.get(&pool()).copied().unwrap_or(0) >= limit)
         {
             let error = if connection.bound {
                 NetError::AddressInUse
             } else {
                 NetError::AddressNotAvailable
             };
-            return Err((error, Finding::NoPort(pool.0)));
+            return Err((error, Finding::NoPort(pool().0)));
         }
         if !self.open_file(rank) {
             return Err((NetError::TooManyOpenFiles, Finding::NoDescriptor(rank)));
         }
         if limits.ephemeral_ports.is_some() {
-            *self.ports.in_use.entry(pool).or_default() += 1;
+            *self.ports.in_use.entry(self.connections.of(end).pool()).or_default() += 1;
         }
         Ok(())
     }
@@ -304,7 +345,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
-    fn repeat_syn(&mut self, end: End, why: Finding) {
+    pub(super) fn repeat_syn(&mut self, end: End, why: Finding) {
         self.note(end, why);
         let connection = self.connections.of(end);
         let due = connection.dialled_at + SYN_TIMES[usize::from(connection.syns_sent)] * SECOND;
@@ -317,8 +358,8 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let Origin::Rank { peer } = connection.origin else { return None };
         let (own, arrived) = (connection.ends[0].host, connection.ends[1].host);
         let wanted = self.processes.get(peer.index())?.host;
-        let holder = self.fabric.topology.holder_on(arrived, connection.to.ip())?;
         if arrived != wanted {
+            let holder = self.fabric.topology.holder_on(arrived, connection.to.ip())?;
             Some(Finding::WrongHost { holder, stayed_home: arrived == own, reached })
         } else if connection.seen_from != connection.from.ip() && reached.is_some() {
             Some(Finding::Translated(connection.seen_from))

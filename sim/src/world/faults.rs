@@ -1,7 +1,6 @@
 //! Starting and ending the scenario's faults.
 
 use bytes::Bytes;
-use serde::Serialize;
 use wireup_protocol::job::Report;
 use wireup_protocol::{NetError, Node, Rank};
 
@@ -12,24 +11,19 @@ use super::{Event, World};
 use crate::clock::Micros;
 use crate::dice::Dice;
 use crate::scenario::faults::Effect;
-use crate::scenario::spec::{FaultName, Milestone, StrangerSends};
+use crate::scenario::spec::{Milestone, StrangerSends};
 use crate::scenario::units::Span;
 use crate::sockets::{End, Read, Sockets};
+use crate::trace::Change;
 
 const JUNK_LEN: usize = 64;
-
-/// A fault's start or end, as the trace shows it.
-#[derive(Debug, Hash, Serialize)]
-struct Change {
-    index: usize,
-    kind: FaultName,
-    starts: bool,
-}
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     /// Faults come first, so that one at time 0 is in force before any rank starts.
     pub(super) fn schedule_faults_and_starts(&mut self) {
-        let skew = self.scenario.spec.workload.start_skew.map_or(0, Span::micros);
+        // Step by step, ranks start in every order anyway.
+        let skew = self.scenario.spec.workload.start_skew.filter(|_| self.agenda.is_none());
+        let skew = skew.map_or(0, Span::micros);
         let start = |rank: u32| self.keys.ranks.split(rank.into()).up_to(skew);
         let mut starts: Vec<Micros> = (0..self.scenario.size()).map(start).collect();
         for (index, fault) in self.faults.iter().enumerate() {
@@ -70,9 +64,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
-    pub(super) fn start_fault(&mut self, index: usize) {
-        let fault = &self.faults[index];
-        let waits_for = match fault.effect {
+    /// The rank that must get further before the fault can act on it.
+    pub(super) fn rank_awaited_by(&self, fault: usize) -> Option<Rank> {
+        match self.faults[fault].effect {
             Effect::Pause(rank) | Effect::Crash { rank, .. }
                 if !self.processes[rank.index()].entered =>
             {
@@ -85,10 +79,14 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 Some(rank)
             }
             _ => None,
-        };
+        }
+    }
+
+    pub(super) fn start_fault(&mut self, index: usize) {
+        let fault = &self.faults[index];
         if self.fault_states[index] == FaultState::Over {
             return;
-        } else if let Some(rank) = waits_for {
+        } else if let Some(rank) = self.rank_awaited_by(index) {
             return self.processes[rank.index()].waiting_faults.push(index);
         }
         self.fault_states[index] = FaultState::Active;
@@ -268,7 +266,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum FaultState {
     Pending,
     Active,

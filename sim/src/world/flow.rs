@@ -3,11 +3,11 @@
 
 use wireup_protocol::{NetError, Node};
 
-use super::connection::{Origin, Stage};
+use super::connection::{Connection, Origin, Stage};
 use super::notes::Finding;
 use super::{Event, World};
 use crate::clock::{Micros, SECOND};
-use crate::fabric::{Obstacle, PacketKind, Trail, Way};
+use crate::fabric::{Obstacle, PacketKind, Trail, WayId};
 use crate::sockets::{End, Kind, Segment, Side, Sockets};
 
 const FIRST_TIMEOUT: Micros = SECOND / 5;
@@ -26,15 +26,22 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     }
 
     /// Puts on the wire what the sockets have sent in this instant.
+    #[inline(always)]
     pub(super) fn transmit_egress(&mut self) {
+        self.sockets.egress(&mut self.sent);
+        if !self.sent.is_empty() {
+            self.transmit_sent();
+        }
+    }
+
+    fn transmit_sent(&mut self) {
         let mut sent = std::mem::take(&mut self.sent);
-        self.sockets.egress(&mut sent);
         for (end, segment) in sent.drain(..) {
             match segment.kind {
                 _ if !self.connections.exists(end)
                     || self.connections[end].stage == Stage::Dead => {}
                 Kind::Syn => {
-                    self.connections.of_mut(end).syn = segment.body;
+                    self.segments.push(&mut self.connections.of_mut(end).syn, (0, segment));
                     self.send_syn(end);
                 }
                 Kind::Reset => self.send_reset(end),
@@ -50,9 +57,10 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let endpoint = &mut self.connections[end];
         endpoint.stage = Stage::Dead;
         if endpoint.flow.retransmissions > 0 {
-            endpoint.flow.queue.clear();
+            self.segments.clear(&mut endpoint.flow.queue);
         }
-        if endpoint.flow.queue.back().is_none_or(|(_, last)| last.kind != Kind::Reset) {
+        if self.segments.back(endpoint.flow.queue).is_none_or(|(_, last)| last.kind != Kind::Reset)
+        {
             self.transmit(end, Segment { kind: Kind::Reset, body: None });
         }
     }
@@ -63,7 +71,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let endpoint = &mut self.connections[end];
         if endpoint.stage != Stage::Dead {
             (endpoint.stage, endpoint.error, endpoint.unread) = (Stage::Dead, Some(error), 0);
-            endpoint.flow.queue.clear();
+            self.segments.clear(&mut endpoint.flow.queue);
             self.notify(end);
         }
         self.reap(end);
@@ -80,14 +88,17 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         if !(dialler.is_held() || acceptor.is_held() || will_be_accepted) {
             self.sockets.abort(end);
             self.sockets.abort(end.other());
+            let Connection { syn, ends: [dialler, acceptor], .. } = self.connections.of_mut(end);
+            for queue in [syn, &mut dialler.flow.queue, &mut acceptor.flow.queue] {
+                self.segments.clear(queue);
+            }
             self.connections.remove(end);
         }
     }
 
     pub(super) fn retransmit(&mut self, end: End) {
-        let flow = &mut self.connections[end].flow;
         let now = self.clock.now();
-        flow.queue.iter_mut().for_each(|(sent_at, _)| *sent_at = now);
+        self.segments.update(self.connections[end].flow.queue, |(sent_at, _)| *sent_at = now);
         self.launch(end);
     }
 
@@ -100,8 +111,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             return self.hold(from, finding);
         }
         let flow = &mut self.connections[from].flow;
-        let Some((_, Segment { kind, body })) = flow.queue.pop_front() else { return };
-        let duplicated = flow.way.is_some_and(|way| way.duplicates(flow.dice));
+        let Some((_, Segment { kind, body })) = self.segments.pop(&mut flow.queue) else { return };
+        let way = flow.way.filter(|_| flow.epoch == self.fabric.epoch());
+        let duplicated = way.is_some_and(|way| self.fabric[way].duplicates(flow.dice));
         if let Kind::Data(len) = kind {
             flow.backlog = flow.backlog.saturating_sub(len as usize);
         }
@@ -118,28 +130,32 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 self.send_reset(to)
             }
             (_, _, Some(body)) => {
-                let copy = (duplicated && matches!(kind, Kind::Data(_))).then(|| body.clone());
-                for body in std::iter::once(body).chain(copy) {
-                    self.sockets.deliver(to, self.kernel(to), kind, body);
+                if duplicated && matches!(kind, Kind::Data(_)) {
+                    self.sockets.deliver_twice(to, self.kernel(to), &body);
                 }
+                self.sockets.deliver(to, self.kernel(to), kind, body);
                 self.received(to, kind);
             }
         }
     }
 
     /// The way of an end's segments, or none while they cannot get through.
-    pub(super) fn way(&mut self, end: End) -> Option<Way> {
-        if self.connections[end].flow.epoch != self.fabric.epoch() {
-            let way = match self.connections.of(end).origin {
-                Origin::Stranger { .. } => Some(self.fabric.clear_way()),
-                Origin::Rank { .. } => {
-                    self.trail(end).ok().map(|trail| self.fabric.way(&trail, self.peer_mtu(end)))
-                }
-            };
-            let flow = &mut self.connections[end].flow;
-            (flow.way, flow.epoch) = (way, self.fabric.epoch());
-        }
-        self.connections[end].flow.way
+    #[inline(always)]
+    pub(super) fn way(&mut self, end: End) -> Option<WayId> {
+        let flow = &self.connections[end].flow;
+        if flow.epoch == self.fabric.epoch() { flow.way } else { self.find_way(end) }
+    }
+
+    fn find_way(&mut self, end: End) -> Option<WayId> {
+        let way = match self.connections.of(end).origin {
+            Origin::Stranger { .. } => Some(self.fabric.clear_way()),
+            Origin::Rank { .. } => {
+                self.trail(end).ok().map(|trail| self.fabric.way(&trail, self.peer_mtu(end)))
+            }
+        };
+        let flow = &mut self.connections[end].flow;
+        (flow.way, flow.epoch) = (way.map(|way| self.fabric.keep(way)), self.fabric.epoch());
+        flow.way
     }
 
     /// What stops an end's segments, or its large ones.
@@ -172,47 +188,59 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
-    /// Each end announces a segment size from the MTU of its own route to the other.
     fn peer_mtu(&self, end: End) -> u32 {
-        let host = &self.fabric.topology.machine(self.connections[end.other()].host).host;
-        let route = host.route_to(self.connections.of(end).address(end.side));
-        route.and_then(|route| route.interface).map_or(u32::MAX, |index| host.interfaces[index].mtu)
+        self.fabric.mtu_towards(
+            self.connections[end.other()].host,
+            self.connections.of(end).address(end.side),
+        )
     }
 
+    #[inline(always)]
     fn transmit(&mut self, end: End, segment: Segment<S::Body>) {
         let flow = &mut self.connections[end].flow;
-        flow.queue.push_back((self.clock.now(), segment));
+        self.segments.push(&mut flow.queue, (self.clock.now(), segment));
         if !flow.busy {
             self.launch(end);
         }
     }
 
     /// Sends the first segment of a flow on its way, or holds it.
+    #[inline(always)]
     fn launch(&mut self, end: End) {
         let flow = &mut self.connections[end].flow;
         flow.busy = !flow.queue.is_empty();
-        let Some(&(sent_at, Segment { kind, .. })) = flow.queue.front() else { return };
+        if let Some(&(sent_at, Segment { kind, .. })) = self.segments.front(flow.queue) {
+            self.launch_segment(end, sent_at, kind);
+        }
+    }
+
+    fn launch_segment(&mut self, end: End, sent_at: Micros, kind: Kind) {
         let len = if let Kind::Data(len) = kind { len as usize } else { 0 };
-        let Some(way) = self.way(end).filter(|way| !way.swallows(len)) else {
-            let finding = self
-                .obstacle(end)
-                .map_or(Finding::Lost, |obstacle| Finding::Stalled(end.side, obstacle));
-            return self.hold(end, finding);
+        let Some(way) = self.way(end).filter(|&way| !self.fabric[way].swallows(len)) else {
+            return self.stall(end);
         };
+        let way = &self.fabric[way];
         let (time, lost) = way.trip(&mut self.connections[end].flow.dice);
         // A later ACK makes up for a lost one, and the SYN-ACK had its chance when the SYN came.
-        if lost && !matches!(kind, Kind::Ack | Kind::SynAck) {
+        if lost && !matches!(kind, Kind::Ack | Kind::Window(_) | Kind::SynAck) {
             return self.hold(end, Finding::Lost);
         }
         let after = (sent_at + time).saturating_sub(self.clock.now()) + way.time_to_send(len);
         self.schedule(after, Event::Arrive(end));
     }
 
-    fn hold(&mut self, end: End, why: Finding) {
+    #[cold]
+    fn stall(&mut self, end: End) {
+        let finding = self.obstacle(end).map(|obstacle| Finding::Stalled(end.side, obstacle));
+        self.hold(end, finding.unwrap_or(Finding::Lost));
+    }
+
+    #[cold]
+    pub(super) fn hold(&mut self, end: End, why: Finding) {
         let flow = &mut self.connections[end].flow;
         // A reset is never sent again, and nothing follows it.
-        if flow.queue.back().is_some_and(|(_, last)| last.kind == Kind::Reset) {
-            flow.queue.clear();
+        if self.segments.back(flow.queue).is_some_and(|(_, last)| last.kind == Kind::Reset) {
+            self.segments.clear(&mut flow.queue);
             (flow.busy, flow.retransmissions) = (false, 0);
             return;
         }

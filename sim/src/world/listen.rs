@@ -1,9 +1,12 @@
 //! Listeners and their accept queues.
 
 use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;
+use std::ops::Index;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use wireup_protocol::{Input, ListenerId, NetError, Node, Port, Rank, StreamId};
 
 use super::connection::{Stage, Told};
@@ -29,6 +32,7 @@ pub(super) enum Kind {
     QueuePairs,
 }
 
+#[derive(Clone)]
 pub(super) struct Listener {
     pub(super) owner: Rank,
     pub(super) id: ListenerId,
@@ -41,7 +45,7 @@ pub(super) struct Listener {
     dice: Dice,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum State {
     Idle,
     Accepting,
@@ -53,6 +57,14 @@ enum State {
 }
 
 impl Listener {
+    pub(super) fn is_closed(&self) -> bool {
+        self.state == State::Closed
+    }
+
+    pub(super) fn has_one_to_accept(&self) -> bool {
+        self.state == State::Accepting && !self.queue.is_empty()
+    }
+
     /// Why it drops a SYN, if it does.
     pub(super) fn why_deaf(&self) -> Option<Finding> {
         if self.state == State::Dark {
@@ -65,17 +77,35 @@ impl Listener {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone)]
 pub(super) struct Listeners {
     /// Every listener that the run has had.
     all: Vec<Listener>,
     by_port: FxHashMap<(HostId, Kind, u16), usize>,
-    by_owner: FxHashMap<Rank, Vec<usize>>,
+    by_owner: Vec<SmallVec<[usize; 2]>>,
     ports_chosen: FxHashMap<HostId, u16>,
     starved: bool,
 }
 
+impl Index<usize> for Listeners {
+    type Output = Listener;
+
+    fn index(&self, index: usize) -> &Listener {
+        &self.all[index]
+    }
+}
+
 impl Listeners {
+    pub(super) fn with_room(ranks: usize) -> Self {
+        Self {
+            all: Vec::with_capacity(ranks),
+            by_port: FxHashMap::with_capacity_and_hasher(ranks, Default::default()),
+            by_owner: vec![SmallVec::new(); ranks],
+            ports_chosen: FxHashMap::default(),
+            starved: false,
+        }
+    }
+
     pub(super) fn find(&self, host: HostId, kind: Kind, port: u16) -> Option<(usize, &Listener)> {
         self.by_port.get(&(host, kind, port)).map(|&index| (index, &self.all[index]))
     }
@@ -87,19 +117,35 @@ impl Listeners {
             .find(|listener| listener.state != State::Dark)
     }
 
+    /// `place` numbers the connections that wait.
+    pub(super) fn hash_those_of(
+        &self,
+        rank: Rank,
+        host: HostId,
+        place: impl Fn(End) -> Option<usize>,
+        state: &mut impl Hasher,
+    ) {
+        self.ports_chosen.get(&host).hash(state);
+        for listener in self.by_owner[rank.index()].iter().map(|&index| &self.all[index]) {
+            (listener.id, listener.kind, listener.port, listener.backlog, listener.state)
+                .hash(state);
+            listener.queue.iter().for_each(|&end| place(end).hash(state));
+        }
+    }
+
     pub(super) fn forget_dark(&mut self, rank: Rank) {
         self.of(rank).into_iter().for_each(|index| self.close(index));
     }
 
-    fn of(&self, rank: Rank) -> Vec<usize> {
-        self.by_owner.get(&rank).cloned().unwrap_or_default()
+    fn of(&self, rank: Rank) -> SmallVec<[usize; 2]> {
+        self.by_owner[rank.index()].clone()
     }
 
     fn close(&mut self, index: usize) {
         let listener = &mut self.all[index];
         listener.state = State::Closed;
         self.by_port.remove(&(listener.host, listener.kind, listener.port));
-        self.by_owner.entry(listener.owner).or_default().retain(|&open| open != index);
+        self.by_owner[listener.owner.index()].retain(|open| *open != index);
     }
 
     fn free_port(&mut self, host: HostId, kind: Kind, port: Port) -> Option<u16> {
@@ -139,7 +185,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let dice = self.keys.flows.split(rank.0.into()).split(id.0.into());
         let listeners = &mut self.listeners;
         listeners.by_port.insert((host, kind, port), listeners.all.len());
-        listeners.by_owner.entry(rank).or_default().push(listeners.all.len());
+        listeners.by_owner[rank.index()].push(listeners.all.len());
         listeners.all.push(Listener {
             owner: rank,
             id,
@@ -154,7 +200,26 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         self.release_waiting_faults(rank);
     }
 
+    /// Whether a live listener's queue is empty, and could hold every dial to its port at once.
+    pub(super) fn has_room_for_all(&self, host: HostId, port: u16) -> bool {
+        let rivals = || {
+            self.connections
+                .all()
+                .filter(|(_, other)| {
+                    other.to.port() == port
+                        && [Stage::Absent, Stage::Handshaking].contains(&other.ends[1].stage)
+                })
+                .count()
+        };
+        self.listeners.find(host, Kind::Streams, port).is_some_and(|(_, listener)| {
+            listener.state == State::Idle && rivals() <= listener.backlog as usize + 1
+        })
+    }
+
     pub(super) fn close_listener(&mut self, rank: Rank, id: ListenerId) {
+        if let Some(agenda) = &mut self.agenda {
+            agenda.closed_a_listener = true;
+        }
         self.inputs
             .retain(|input| !matches!(input, Input::Bound { listener, .. } if *listener == id));
         if let Some(index) =
@@ -217,7 +282,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         } else {
             self.wake(rank, 1, Wake::Accept(index));
         }
-        let stream = StreamId(self.processes[rank.index()].streams.insert_accepted(end));
+        let stream = StreamId(self.accepted_handle(rank, end, Kind::Streams));
         let endpoint = &mut self.connections[end];
         (endpoint.stream, endpoint.in_accept_queue, endpoint.told) =
             (Some(stream), false, Told::Open);
@@ -225,6 +290,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let (local, remote) =
             (connection.to, SocketAddr::new(connection.seen_from, connection.from.port()));
         self.milestone(rank, Milestone::Accept);
+        self.trace.dialled_by(self.clock.now(), || self.connections[end.other()].owner);
         self.feed(rank, Input::Accepted { listener: id, stream, local, remote });
         if self.connections.exists(end) {
             self.notify(end);

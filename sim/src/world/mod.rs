@@ -9,20 +9,22 @@ mod dial;
 mod faults;
 mod flow;
 mod handles;
+mod held;
+mod invariants;
 mod listen;
 mod notes;
 mod process;
 mod rdma;
+mod secrets;
 mod slab;
+mod stepping;
 mod stream;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, Write};
+use std::collections::VecDeque;
+use std::io;
 
-use rand::Rng;
-use rand_chacha::ChaCha8Rng;
 use wireup_protocol::job::{Report, RunResult, Turn, Verdict};
-use wireup_protocol::{Input, JobKey, NetError, Node, Output, Rank, SocketId};
+use wireup_protocol::{Input, Invariant, NetError, Node, Output, Rank, SocketId};
 
 use self::connection::Connections;
 use self::datagram::{Datagram, Datagrams};
@@ -32,14 +34,18 @@ use self::listen::Listeners;
 use self::notes::Notes;
 use self::process::Process;
 use self::rdma::{Channel, QueuePairs};
+use self::secrets::Secrets;
+use self::stepping::Agenda;
+pub(crate) use self::stepping::{Allowance, Step, Stepped, Steps, fault_name};
 use crate::clock::{Clock, Micros};
-use crate::dice::{self, Keys, Purpose};
+use crate::dice::Keys;
 use crate::fabric::{Fabric, HostId};
+use crate::pool::Pool;
 use crate::pulse::Pulse;
 use crate::scenario::Scenario;
 use crate::scenario::faults::Fault;
 use crate::sockets::{End, Segment, Sockets};
-use crate::trace::Trace;
+use crate::trace::{Sink, Trace};
 
 #[derive(Clone, Debug)]
 enum Event<T> {
@@ -78,6 +84,7 @@ enum Wake<T> {
 impl<T> Event<T> {
     /// Whether it is part of something under way, which a finished job lets settle. Timers and
     /// retransmissions are not.
+    #[inline(always)]
     fn is_under_way(&self) -> bool {
         match self {
             Self::SynArrives(..)
@@ -94,13 +101,18 @@ impl<T> Event<T> {
     }
 }
 
+/// How many connections to make room for at the start, so that a small run never grows its tables.
+pub(crate) fn first_room(ranks: usize) -> usize {
+    ranks.min(16).pow(2)
+}
+
 /// What a run is made of, whatever its protocol and engine.
 pub(crate) struct Run<'a, 't> {
     pub(crate) scenario: &'a Scenario,
     /// The scenario's own, and those that the seed has drawn.
     pub(crate) faults: &'a [Fault],
     pub(crate) seed: u64,
-    pub(crate) trace: Option<&'t mut dyn Write>,
+    pub(crate) trace: Option<Sink<'t>>,
     pub(crate) pulse: &'a Pulse,
 }
 
@@ -114,11 +126,15 @@ pub(crate) struct World<'a, 't, N: Node, S: Sockets> {
     anchored: Vec<(usize, u32)>,
     pulse: &'a Pulse,
     keys: Keys,
-    secrets: Option<(BTreeMap<u32, JobKey>, ChaCha8Rng)>,
+    secrets: Secrets,
     clock: Clock<Event<N::Timer>>,
+    /// Holds the events instead of the clock, in a world that goes step by step.
+    agenda: Option<Agenda<N::Timer>>,
     fabric: Fabric<'a>,
     sockets: S,
-    connections: Connections<S::Body>,
+    connections: Connections,
+    /// What the connections have sent, each with the time it was sent.
+    segments: Pool<(Micros, Segment<S::Body>)>,
     queue_pairs: QueuePairs,
     datagrams: Datagrams,
     listeners: Listeners,
@@ -127,12 +143,14 @@ pub(crate) struct World<'a, 't, N: Node, S: Sockets> {
     /// How many ranks have yet to enter the fence.
     before_fence: usize,
     verdict: Verdict,
+    unbroken: Vec<Invariant<N>>,
     notes: Notes,
     trace: Trace<'t>,
     under_way: usize,
     timers_set: u64,
     /// How many more events and inputs the run may take before it counts as a livelock.
     budget: u64,
+    events_allowed: u64,
     last_activity: Micros,
     /// For the node that is running: answers that come first, and its other inputs.
     answers: VecDeque<Input<N::Timer>>,
@@ -147,6 +165,7 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
     pub(crate) fn new(config: &'a N::Config, run: Run<'a, 't>) -> Self {
         let Run { scenario, faults, seed, trace, pulse } = run;
         let size = scenario.size() as usize;
+        let room = first_room(size);
         Self {
             scenario,
             config,
@@ -156,28 +175,32 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             anchored: Vec::new(),
             pulse,
             keys: Keys::new(seed),
-            secrets: None,
-            clock: Clock::new(),
+            secrets: Secrets::default(),
+            clock: Clock::at(0),
+            agenda: None,
             fabric: Fabric::new(&scenario.topology),
             // Strangers share the last kernel.
             sockets: S::new(size + 1),
-            connections: Connections::default(),
-            queue_pairs: QueuePairs::default(),
+            connections: Connections::with_room(room),
+            segments: Pool::with_capacity(2 * room),
+            queue_pairs: QueuePairs::with_room(0),
             datagrams: Datagrams::default(),
-            listeners: Listeners::default(),
-            ports: Ports::default(),
+            listeners: Listeners::with_room(size),
+            ports: Ports::with_room(room),
             processes: (0..size as u32).map(|rank| Process::new(scenario, Rank(rank))).collect(),
             before_fence: size,
             verdict: Verdict::new(&scenario.workload),
+            unbroken: N::invariants(),
             notes: Notes::default(),
             trace: Trace::new(seed, trace),
             under_way: 0,
             timers_set: 0,
             budget: scenario.event_budget,
+            events_allowed: scenario.event_budget,
             last_activity: 0,
             answers: VecDeque::new(),
             inputs: VecDeque::new(),
-            outputs: Vec::new(),
+            outputs: Vec::with_capacity(size.min(64)),
             reports: Vec::new(),
             sent: Vec::new(),
         }
@@ -190,6 +213,9 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
         while !self.is_cut_short() {
             if let Some(event) = self.clock.pop_due() {
                 self.handle(event);
+                if S::IS_PROMPT {
+                    self.transmit_egress();
+                }
                 continue;
             }
             self.transmit_egress();
@@ -211,17 +237,26 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
         self.verdict.has_failed() || self.budget == 0
     }
 
+    #[inline(always)]
     fn schedule(&mut self, after: Micros, event: Event<N::Timer>) {
         self.under_way += usize::from(event.is_under_way());
-        self.clock.schedule(after, event);
+        let is_on_a_stream =
+            matches!(event, Event::Arrive(_) | Event::Wake { wake: Wake::Poll(_), .. });
+        match &mut self.agenda {
+            Some(agenda) => agenda.add(self.clock.now(), after, event),
+            None if S::IS_PROMPT && is_on_a_stream && after == 0 => self.clock.schedule_next(event),
+            None => self.clock.schedule(after, event),
+        }
     }
 
+    #[inline]
     fn wake(&mut self, rank: Rank, after: Micros, wake: Wake<N::Timer>) {
         let incarnation = self.processes[rank.index()].incarnation;
         self.schedule(after, Event::Wake { rank, incarnation, wake });
     }
 
     /// Whether what an event is about still exists.
+    #[inline]
     fn is_live(&self, event: &Event<N::Timer>) -> bool {
         match event {
             Event::Wake { rank, incarnation, wake } => {
@@ -276,23 +311,7 @@ impl<'a, 't, N: Node, S: Sockets> World<'a, 't, N, S> {
             Event::FaultStarts(index) => self.start_fault(index),
             Event::FaultEnds(index) => self.end_fault(index),
         }
-    }
-
-    /// The keys by host's `job_key`, and the source of nonces. Most protocols never ask, so they are made late.
-    fn secrets(&mut self) -> &mut (BTreeMap<u32, JobKey>, ChaCha8Rng) {
-        self.secrets
-            .get_or_insert_with(|| (BTreeMap::new(), dice::stream(self.seed, Purpose::Nonces)))
-    }
-
-    fn job_key(&mut self, rank: Rank) -> &JobKey {
-        let (seed, which) =
-            (self.seed, self.fabric.topology.machine(self.processes[rank.index()].host).job_key);
-        self.secrets().0.entry(which).or_insert_with(|| {
-            let (mut rng, mut secret) = (dice::stream(seed, Purpose::JobKeys), [0; 32]);
-            rng.set_word_pos(u128::from(which) * 8);
-            rng.fill_bytes(&mut secret);
-            JobKey::new(&secret)
-        })
+        self.test_invariants(false);
     }
 
     fn violation(&mut self, rank: Rank, name: &'static str, detail: String) {

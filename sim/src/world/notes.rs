@@ -45,7 +45,7 @@ pub(super) enum Finding {
 /// A connection by who dialled it, and from and to which address.
 type Dial = (Rank, IpAddr, IpAddr);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Notes {
     /// By pair of ranks, lower first: the latest finding for each dial, in order of first finding.
     findings: BTreeMap<(Rank, Rank), Vec<(Dial, Finding)>>,

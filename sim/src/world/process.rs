@@ -1,28 +1,31 @@
 //! A rank's process: feeding its node, and carrying out what the node asks.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 
 use bytes::Bytes;
-use rand::Rng;
+
 use wireup_protocol::job::{Report, Turn, Worker};
 use wireup_protocol::{Boot, Input, Link, Node, Out, Output, Rank, Reason, SocketId, Transport};
 
 use super::datagram::DatagramSocket;
 use super::handles::Handles;
+use super::held::Held;
 use super::listen::Kind;
 use super::{Event, Wake, World};
 use crate::clock::{Micros, micros};
 use crate::fabric::HostId;
 use crate::scenario::Scenario;
 use crate::scenario::spec::Milestone;
-use crate::sockets::Sockets;
+use crate::sockets::{End, Sockets};
 
 /// Standard input, output and error.
 const INHERITED_FILES: u32 = 3;
 
+#[derive(Clone)]
 pub(super) struct Process<N: Node> {
     /// None before it starts and after it crashes.
-    pub(super) node: Option<N>,
+    pub(super) node: Option<Held<N>>,
     pub(super) worker: Worker,
     pub(super) host: HostId,
     pub(super) incarnation: u32,
@@ -81,6 +84,30 @@ impl<N: Node> Process<N> {
     }
 }
 
+/// Its timers and what it has put off are hashed as events, and its handles with their connections.
+impl<N: Node + Hash> Hash for Process<N> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self {
+            node,
+            worker,
+            incarnation,
+            crashed,
+            pauses,
+            entered,
+            waiting_faults,
+            datagram_sockets,
+            open_files,
+            in_fence,
+            card,
+            out,
+            ..
+        } = self;
+        (node, worker, incarnation, crashed.map(|(_, silently)| silently), pauses, entered)
+            .hash(state);
+        (waiting_faults, datagram_sockets, open_files, in_fence, card, out).hash(state);
+    }
+}
+
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     pub(super) fn boot(&self, rank: Rank) -> Boot {
         let process = &self.processes[rank.index()];
@@ -101,10 +128,12 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             process.worker = Worker::new(&self.scenario.workload, rank, process.incarnation);
             self.listeners.forget_dark(rank);
         }
+        self.trace.start(self.clock.now(), rank);
         let boot = self.boot(rank);
         let process = &mut self.processes[rank.index()];
+        std::mem::swap(&mut self.outputs, process.out.outputs());
         match self.pulse.watch(|| N::start(self.config, &boot, &mut process.out)) {
-            Ok(node) => process.node = Some(node),
+            Ok(node) => process.node = Some(Held::new(node)),
             Err(panic) => return self.panicked(rank, panic),
         }
         self.carry_out(rank);
@@ -124,6 +153,22 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     pub(super) fn take_turn(&mut self, rank: Rank, turn: Turn) {
         self.processes[rank.index()].worker.take_turn(turn, &mut self.inputs, &mut self.reports);
         self.drain(rank);
+    }
+
+    /// Gives an accepted end its handle. Step by step each dialler has numbers of its own, so that
+    /// accepting from two ranks leads to one state in either order.
+    pub(super) fn accepted_handle(&mut self, rank: Rank, end: End, kind: Kind) -> u32 {
+        let (size, process) = (self.scenario.size(), &mut self.processes[rank.index()]);
+        let (handles, dialler) = match kind {
+            Kind::Streams => (&mut process.streams, self.connections[end.other()].owner),
+            Kind::QueuePairs => (&mut process.queue_pairs, self.queue_pairs[end.other()].owner),
+        };
+        match self.agenda {
+            Some(_) => {
+                handles.insert_accepted_in_lane(end, dialler.map_or(size, |rank| rank.0), size + 1)
+            }
+            None => handles.insert_accepted(end),
+        }
     }
 
     pub(super) fn is_powered_off(&self, rank: Rank) -> bool {
@@ -177,7 +222,14 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     }
 
     /// Gives the node every input that follows at once from what it asked.
+    #[inline]
     fn drain(&mut self, rank: Rank) {
+        if !(self.answers.is_empty() && self.inputs.is_empty() && self.reports.is_empty()) {
+            self.follow_up(rank);
+        }
+    }
+
+    fn follow_up(&mut self, rank: Rank) {
         while self.budget > 0
             && let Some(input) = self.answers.pop_front().or_else(|| self.inputs.pop_front())
         {
@@ -191,21 +243,16 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
+    #[inline]
     fn step(&mut self, rank: Rank, input: Input<N::Timer>) {
         let process = &mut self.processes[rank.index()];
         let Some(node) = &mut process.node else { return };
         self.budget = self.budget.saturating_sub(1);
         process.inputs_handled += 1;
-        let notable = matches!(
-            input,
-            Input::DialFailed { .. }
-                | Input::Broken { .. }
-                | Input::AcceptFailed { .. }
-                | Input::CmFailed { .. }
-                | Input::CmDisconnected { .. }
-        );
-        self.trace.record(self.clock.now(), Some(rank), "input", &input, notable);
-        match self.pulse.watch(|| node.handle(input, &mut process.out)) {
+        self.trace.record(self.clock.now(), Some(rank), "input", &input, input.is_notable());
+        // The buffer is lent for the call, so that each rank need not keep one.
+        std::mem::swap(&mut self.outputs, process.out.outputs());
+        match self.pulse.watch(|| node.get_mut().handle(input, &mut process.out)) {
             Ok(()) => self.carry_out(rank),
             Err(panic) => self.panicked(rank, panic),
         }
@@ -218,15 +265,15 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     }
 
     fn carry_out(&mut self, rank: Rank) {
-        let mut outputs = std::mem::take(&mut self.outputs);
-        std::mem::swap(&mut outputs, self.processes[rank.index()].out.outputs());
+        let mut outputs = std::mem::take(self.processes[rank.index()].out.outputs());
         for output in outputs.drain(..) {
-            self.trace.record(self.clock.now(), Some(rank), "output", &output, is_notable(&output));
+            self.trace.record(self.clock.now(), Some(rank), "output", &output, output.is_notable());
             self.perform(rank, output);
         }
         self.outputs = outputs;
     }
 
+    #[inline(always)]
     fn perform(&mut self, rank: Rank, output: Output<N::Timer>) {
         match output {
             Output::Listen { listener, port, backlog } => {
@@ -262,16 +309,15 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
                 self.inputs.push_back(Input::Got { rank, card });
             }
             Output::Nonce { token } => {
-                let mut nonce = [0; 16];
-                self.secrets().1.fill_bytes(&mut nonce);
+                let nonce = self.nonce(rank, token);
                 self.answers.push_back(Input::Nonce { token, nonce });
             }
             Output::Sign { token, data } => {
-                let mac = self.job_key(rank).sign(&data);
+                let mac = self.sign(rank, &data);
                 self.answers.push_back(Input::Signed { token, mac });
             }
             Output::Verify { token, data, mac } => {
-                let valid = self.job_key(rank).verify(&data, &mac);
+                let valid = self.sign(rank, &data) == mac;
                 self.answers.push_back(Input::Verified { token, valid });
             }
             Output::SetTimer { timer, after } => {
@@ -332,19 +378,4 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             self.schedule(0, Event::FaultStarts(index));
         }
     }
-}
-
-fn is_notable<T>(output: &Output<T>) -> bool {
-    matches!(
-        output,
-        Output::Dial { .. }
-            | Output::CmConnect { .. }
-            | Output::LinkUp { .. }
-            | Output::LinkDown { .. }
-            | Output::PeerRestarted { .. }
-            | Output::Failed { .. }
-            | Output::Warn { .. }
-            | Output::Violation { .. }
-            | Output::Mark { .. }
-    )
 }

@@ -19,12 +19,12 @@ const ODDS: u64 = 4;
 const LARGEST_READ: usize = 256 << 10;
 const SEND_BUFFER: usize = 256 << 10;
 
-impl<B> Endpoint<B> {
+impl Endpoint {
     fn is_writable(&self) -> bool {
         self.wants_writable && self.flow.backlog <= SEND_BUFFER
     }
 
-    fn has_news(&self) -> bool {
+    pub(super) fn has_news(&self) -> bool {
         match self.told {
             Told::Nothing => self.was_established || self.error.is_some(),
             Told::Open => {
@@ -46,6 +46,7 @@ impl<B> Endpoint<B> {
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     /// Wakes an end's owner, if there is anything to tell it.
+    #[inline]
     pub(super) fn notify(&mut self, end: End) {
         let endpoint = &mut self.connections[end];
         if endpoint.poll_pending || endpoint.stream.is_none() || !endpoint.has_news() {
@@ -138,6 +139,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         let with_links =
             self.connections.all().filter(|(_, connection)| connection.ends[0].link.is_some());
         let mut cut: Vec<End> = with_links.map(|(end, _)| end).collect();
+        links.reserve(2 * cut.len());
         // Its ends may not have noticed yet, but a link that nothing can cross is not alive.
         cut.retain(|&end| self.way(end).is_none() || self.way(end.other()).is_none());
         let is_whole = |end: &End| cut.binary_search_by_key(&end.slot, |cut| cut.slot).is_err();
@@ -165,6 +167,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         }
     }
 
+    #[inline]
     pub(super) fn connected_end(
         &mut self,
         rank: Rank,
@@ -172,19 +175,24 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         verb: &str,
     ) -> Option<End> {
         let end = self.processes[rank.index()].streams.get(stream.0);
-        let end = end.filter(|&end| {
-            self.connections[end].was_established && self.connections[end].told != Told::Nothing
-        });
+        let is_connected = |end: &Endpoint| end.was_established && end.told != Told::Nothing;
+        let end = end.filter(|&end| is_connected(&self.connections[end]));
         if end.is_none() {
-            self.violation(
-                rank,
-                "bad-handle",
-                format!("it {verb} stream {}, which is not connected", stream.0),
-            );
+            self.misused_stream(rank, stream, verb);
         }
         end
     }
 
+    #[cold]
+    fn misused_stream(&mut self, rank: Rank, stream: StreamId, verb: &str) {
+        self.violation(
+            rank,
+            "bad-handle",
+            format!("it {verb} stream {}, which is not connected", stream.0),
+        );
+    }
+
+    #[inline]
     fn news(&mut self, end: End) -> Option<Input<N::Timer>> {
         let local = self.connections.of(end).from;
         let endpoint = &mut self.connections[end];
@@ -202,7 +210,9 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
             (told, None) => {
                 let dice = &mut endpoint.flow.dice;
                 let available = endpoint.unread.clamp(1, LARGEST_READ);
-                let most = if dice.up_to(ODDS - 1) == 0 {
+                let most = if let Some(agenda) = &self.agenda {
+                    available.min(agenda.read_at_most)
+                } else if dice.up_to(ODDS - 1) == 0 {
                     1 + dice.up_to(available as u64 - 1) as usize
                 } else {
                     available

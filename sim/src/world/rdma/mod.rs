@@ -7,12 +7,15 @@ mod verbs;
 mod wire;
 
 use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 
 use bytes::Bytes;
 use wireup_protocol::host::RdmaKind;
-use wireup_protocol::{Completion, ListenerId, NetError, QpId, QpParams, Rank, Transport};
+use wireup_protocol::{
+    Completion, ListenerId, NetError, QpId, QpParams, Rank, Transport, WorkError,
+};
 
 use super::connection::Origin;
 use super::slab::Slab;
@@ -23,6 +26,7 @@ use crate::sockets::End;
 
 pub(super) type QueuePairs = Slab<QueuePair>;
 
+#[derive(Clone)]
 pub(super) struct QueuePair {
     fabric: RdmaKind,
     from: SocketAddr,
@@ -31,7 +35,7 @@ pub(super) struct QueuePair {
     pub(super) ends: [QpEnd; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum State {
     /// The acceptor, before the request.
     Absent,
@@ -45,7 +49,7 @@ enum State {
     Destroyed,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 enum Packet {
     Request(Bytes),
     Reply(Bytes),
@@ -56,7 +60,7 @@ enum Packet {
 }
 
 /// What a process has yet to be told.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 enum News {
     Request(ListenerId, Bytes),
     Established(Bytes),
@@ -67,12 +71,13 @@ enum News {
 }
 
 /// A process reads these apart, so news on one may overtake news on the other.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(super) enum Channel {
     ConnectionManager,
     Completions,
 }
 
+#[derive(Clone)]
 pub(super) struct QpEnd {
     state: State,
     host: HostId,
@@ -128,14 +133,83 @@ impl QpEnd {
         !matches!(self.state, State::Absent | State::Destroyed)
     }
 
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.state, State::Failed | State::Destroyed)
+    }
+
     pub(super) fn is_usable(&self) -> bool {
         matches!(self.state, State::Accepted | State::Established)
+    }
+
+    pub(super) fn has_news(&self, channel: Channel) -> bool {
+        !self.news[channel as usize].is_empty()
+    }
+
+    /// Whether the next completion is that of a work request that was flushed.
+    pub(super) fn is_flushing(&self) -> bool {
+        use Completion::{ReceiveFailed, SendFailed};
+        matches!(
+            self.news[Channel::Completions as usize].front(),
+            Some(News::Completion(
+                SendFailed(WorkError::Flushed) | ReceiveFailed(WorkError::Flushed)
+            ))
+        )
+    }
+
+    /// Whether the packet on its way asks for the queue pair.
+    pub(super) fn is_requesting(&self) -> bool {
+        matches!(self.outbox.front(), Some((_, Packet::Request(_))))
+    }
+
+    /// Whether the packet on its way is a send, and `other` has a receive for every send posted.
+    pub(super) fn sends_with_room(&self, other: &Self) -> bool {
+        let posted: usize = other.receives.iter().map(|&(count, _)| count as usize).sum();
+        matches!(self.outbox.front(), Some((_, Packet::Send(_)))) && self.outbox.len() <= posted
+    }
+
+    pub(super) fn last_way(&self) -> Option<Way> {
+        self.way.1
     }
 
     fn is_at_rest(&self) -> bool {
         self.state == State::Established
             && self.outbox.is_empty()
             && self.news.iter().all(VecDeque::is_empty)
+    }
+}
+
+/// It leaves out times, dice and counts that change nothing.
+impl Hash for QueuePair {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.fabric, self.from.ip(), self.to, self.origin).hash(hasher);
+        for end in &self.ends {
+            let QpEnd {
+                state,
+                host: _,
+                owner,
+                handle,
+                params,
+                receives,
+                outbox,
+                attempt: _,
+                retries,
+                not_ready_retries,
+                delivered,
+                has_received,
+                told_of_end,
+                news,
+                way: _,
+                link,
+                credits: _,
+                dice: _,
+            } = end;
+            (state, owner, retries, not_ready_retries.min(&wire::RETRY_FOR_EVER), delivered)
+                .hash(hasher);
+            outbox.iter().for_each(|(_, packet)| packet.hash(hasher));
+            if end.is_held() {
+                (handle, params, receives, has_received, told_of_end, news, link).hash(hasher);
+            }
+        }
     }
 }
 

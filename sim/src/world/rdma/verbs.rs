@@ -15,6 +15,7 @@ use crate::scenario::spec::Milestone;
 use crate::sockets::{End, Side, Sockets};
 use crate::world::connection::Origin;
 use crate::world::dial::STRANGER_ADDRESS;
+use crate::world::listen::Kind;
 use crate::world::notes::Finding;
 use crate::world::{Wake, World};
 
@@ -22,6 +23,8 @@ use crate::world::{Wake, World};
 const SLOWEST_EVENT: Micros = 3;
 /// InfiniBand and RoCE pad private data to this length, and allow no more.
 const PRIVATE_DATA: usize = 56;
+/// More than any device's queue holds.
+const MOST_RECEIVES: u64 = 1 << 20;
 
 impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     pub(in crate::world) fn cm_connect(
@@ -98,7 +101,18 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         else {
             return;
         };
-        self.queue_pairs[end].receives.push_back((count, size));
+        let posted: u64 = self.queue_pairs[end].receives.iter().map(|run| u64::from(run.0)).sum();
+        if posted + u64::from(count) > MOST_RECEIVES {
+            return self.violation(
+                rank,
+                "bad-handle",
+                format!("it posted more than {MOST_RECEIVES} receives on queue pair {}", qp.0),
+            );
+        }
+        match self.queue_pairs[end].receives.back_mut() {
+            Some((earlier, same)) if *same == size => *earlier += count,
+            _ => self.queue_pairs[end].receives.push_back((count, size)),
+        }
         if self.queue_pairs[end].state == State::Failed {
             self.flush(end);
         }
@@ -182,12 +196,13 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
         };
         let own = &mut self.queue_pairs[end];
         own.told_of_end |= matches!(news, News::Rejected(_) | News::Failed(_) | News::Disconnected);
-        let qp = *own.handle.get_or_insert_with(|| {
-            QpId(self.processes[rank.index()].queue_pairs.insert_accepted(end))
-        });
+        let handle = own.handle;
+        let qp = handle.unwrap_or_else(|| QpId(self.accepted_handle(rank, end, Kind::QueuePairs)));
+        self.queue_pairs[end].handle = Some(qp);
         let input = match news {
             News::Request(listener, private) => {
                 self.milestone(rank, Milestone::Accept);
+                self.trace.dialled_by(self.clock.now(), || self.queue_pairs[end.other()].owner);
                 Input::CmRequest { listener, qp, local, remote, private: padded(private) }
             }
             News::Established(private) => {

@@ -20,7 +20,7 @@ use crate::world::{Event, World};
 /// Linux's connection manager waits 4.096 us × 2^20 for an answer, and asks 15 more times.
 const CM_TIMEOUT: Micros = 4_294_967;
 const CM_RETRIES: u8 = 15;
-const RETRY_FOR_EVER: u8 = 7;
+pub(super) const RETRY_FOR_EVER: u8 = 7;
 /// What RoCE adds to a packet's payload, at most.
 const ROCE_HEADERS: u32 = 88;
 
@@ -178,7 +178,7 @@ impl<N: Node, S: Sockets> World<'_, '_, N, S> {
     }
 
     /// Waits to send the first packet again, or gives up.
-    fn unanswered(&mut self, end: End, why: Finding) {
+    pub(in crate::world) fn unanswered(&mut self, end: End, why: Finding) {
         self.note_qp(end, Some(why));
         let is_iwarp = self.queue_pairs.of(end).fabric == RdmaKind::Iwarp;
         let own = &mut self.queue_pairs[end];

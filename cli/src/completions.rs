@@ -1,0 +1,28 @@
+//! `wireup completions`.
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::args::Cli;
+use crate::exit::Failure;
+use crate::output::print;
+use crate::protocols;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  source <(wireup completions bash)
+  wireup completions fish > ~/.config/fish/completions/wireup.fish")]
+pub(crate) struct CompletionsArgs {
+    /// The shell
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+pub(crate) fn completions(args: &CompletionsArgs) -> Result<bool, Failure> {
+    let name = protocols::program().rsplit('/').next().unwrap_or_default();
+    // Not straight to stdout, since the generator panics when a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), name, &mut script);
+    print(&String::from_utf8_lossy(&script)).map(|()| true)
+}

@@ -1,0 +1,236 @@
+//! An explanation, for an administrator at a terminal: the verdict and the line to paste come first.
+
+use std::collections::BTreeSet;
+
+use wireup_protocol::job::Outcome;
+use wireup_protocol::text::{count, list, some_of};
+use wireup_sim::explain::{Class, Explanation, FailureKind, Onset, Pick, Remedy, Verdict};
+
+/// Longer lists are cut; `--json` has more.
+const SHOWN: usize = 8;
+const WIDTH: usize = 100;
+
+pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> String {
+    let mut verdicts: Vec<&Verdict> = explanation.profiles.values().collect();
+    verdicts.sort_by_key(|verdict| verdict.connects());
+    let mut lines = Vec::new();
+    // Versions that fail in different ways often share their fix.
+    for (_, shared) in grouped(&verdicts, advice) {
+        let advised: Vec<&Verdict> =
+            verdicts.iter().copied().filter(|it| advice(it) == shared).collect();
+        let headlines = grouped(&advised, headline).into_iter();
+        lines.extend(headlines.map(|(versions, text)| format!("Open MPI {versions}: {text}")));
+        lines.extend(shared);
+    }
+    let causes = grouped(&verdicts, |verdict| verdict.cause.clone());
+    let label =
+        |versions: &str, of: usize| if of > 1 { format!(" ({versions})") } else { String::new() };
+    for (versions, cause) in &causes {
+        section(
+            &mut lines,
+            &format!("Why{}", label(versions, causes.len())),
+            cause.iter().map(|cause| wrapped("  ", cause)),
+        );
+    }
+    let pairs = grouped(&verdicts, |verdict| verdict.pairs.clone());
+    for (versions, picks) in &pairs {
+        section(
+            &mut lines,
+            &format!("Pairs picked{}", label(versions, pairs.len())),
+            cut(picked(picks)),
+        );
+    }
+    section(
+        &mut lines,
+        "Warnings",
+        explanation.warnings.iter().map(|warning| wrapped("  - ", warning)),
+    );
+    section(&mut lines, "Hosts", cut(hosts(&explanation.classes)));
+    let settings = explanation
+        .settings
+        .iter()
+        .map(|it| format!("  {} = {} (from {})", it.key, it.value, it.source));
+    section(&mut lines, "Settings", settings);
+    section(&mut lines, "Assumed", explanation.assumptions.iter().map(|it| wrapped("  - ", it)));
+    let title = if saved {
+        "To confirm on the cluster"
+    } else {
+        "To confirm on the cluster, add `--out job.toml` and then run"
+    };
+    section(&mut lines, title, [format!("  {confirm}")]);
+    lines.join("\n") + "\n"
+}
+
+/// The distinct values of `key`, each with the versions that have it.
+fn grouped<K: PartialEq>(verdicts: &[&Verdict], key: impl Fn(&Verdict) -> K) -> Vec<(String, K)> {
+    let mut groups: Vec<(String, K)> = Vec::new();
+    for &verdict in verdicts {
+        let own = key(verdict);
+        match groups.iter_mut().find(|group| group.1 == own) {
+            Some(group) => group.0 += &format!(", {}", verdict.version),
+            None => groups.push((verdict.version.clone(), own)),
+        }
+    }
+    groups
+}
+
+fn headline(verdict: &Verdict) -> String {
+    let what = match verdict.kind {
+        None => return "the job CONNECTS.".to_owned(),
+        Some(FailureKind::Hang) => "HANGS",
+        Some(FailureKind::Stall) => "STALLS for two minutes and then aborts",
+        Some(_) => "ABORTS",
+    };
+    let when = match verdict.when {
+        Some(Onset::LargeMessages) => ", only on large messages",
+        Some(Onset::LaterMessages) => " on a large message or after a few small ones",
+        Some(Onset::Scenario) => " under the scenario's own workload and faults",
+        _ => "",
+    };
+    let order = match [verdict.outcome, verdict.reverse_outcome]
+        .iter()
+        .position(|&it| it == Outcome::Connected)
+    {
+        Some(lucky) => format!(" if {} sends first", verdict.between[1 - lucky]),
+        None => String::new(),
+    };
+    // A name stands alone where several hosts share the blame.
+    let names: BTreeSet<&str> =
+        verdict.guilty.iter().filter_map(|nic| nic.rsplit('/').next()).collect();
+    let guilty = match &*verdict.guilty {
+        [] => String::new(),
+        all if names.len() < all.len() => format!(", because of {}", some_of(names)),
+        all => format!(", because of {}", some_of(all)),
+    };
+    format!("the job {what}{when}{order}{guilty}.")
+}
+
+fn advice(verdict: &Verdict) -> Vec<String> {
+    let mut lines = match &verdict.remedy {
+        Some(remedy) => fix(remedy),
+        None if verdict.connects() => Vec::new(),
+        None => vec![
+            "  No choice of interfaces helps, so the hosts or the network must change.".to_owned(),
+        ],
+    };
+    lines.extend(
+        verdict
+            .odd_host
+            .iter()
+            .map(|odd| format!("  The odd host is {odd}: without it, the job connects as it is.")),
+    );
+    lines
+}
+
+fn fix(Remedy { flags, remove, rails, adds, .. }: &Remedy) -> Vec<String> {
+    let over = some_of(rails.iter().map(|ends| {
+        let [own, peer] = ends.each_ref().map(|nic| nic.rsplit('/').next().unwrap_or(nic));
+        if own == peer { own.to_owned() } else { format!("{own} - {peer}") }
+    }));
+    let mut lines = vec![if flags.is_empty() {
+        format!("  Fix, simulated to connect over {over}: run it with no --mca flag.")
+    } else {
+        format!(
+            "  Fix, simulated to connect over {over}. Use instead of your own --mca flags:\n\n    mpirun {flags} ...\n"
+        )
+    }];
+    lines.extend(remove.iter().map(|it| format!("  Also remove {} from {}.", it.key, it.source)));
+    lines.extend((!adds.is_empty()).then(|| {
+        format!(
+            "  This uses {}, which your settings leave out; the others do not suffice.",
+            list(adds)
+        )
+    }));
+    lines
+}
+
+/// Broken pairs first. A pair that both sides pick is told once.
+fn picked(picks: &[Pick]) -> Vec<String> {
+    let is_plain = |pick: &Pick| {
+        pick.problem.is_none() && pick.carried_by == Some([pick.from.clone(), pick.to.clone()])
+    };
+    let mirror = |pick: &Pick| {
+        picks.iter().position(|other| {
+            is_plain(pick)
+                && is_plain(other)
+                && other.from == pick.to
+                && other.from_addr == Some(pick.to_addr)
+                && Some(other.to_addr) == pick.from_addr
+        })
+    };
+    let mut rows = Vec::new();
+    for (at, pick) in picks.iter().enumerate() {
+        let arrow = match mirror(pick) {
+            Some(other) if other < at => continue,
+            Some(_) => "<->",
+            None => " ->",
+        };
+        let fate = match (&pick.problem, &pick.carried_by) {
+            (Some(problem), _) => {
+                format!("FAILS: {}", problem.split(", because").next().unwrap_or(problem))
+            }
+            (None, Some([leaves, arrives])) if !is_plain(pick) => {
+                format!("works, but is carried by {leaves} -> {arrives}")
+            }
+            (None, _) => "works".to_owned(),
+        };
+        let source = pick.from_addr.map(|ip| format!(" {ip}")).unwrap_or_default();
+        rows.push((
+            pick.problem.is_none(),
+            format!("{}{source}", pick.from),
+            format!("{arrow} {} {}", pick.to, pick.to_addr),
+            fate,
+        ));
+    }
+    rows.sort_by_key(|row| row.0);
+    rows.dedup();
+    let (first, second) = rows
+        .iter()
+        .fold((0, 0), |(a, b), row| (a.max(row.1.chars().count()), b.max(row.2.chars().count())));
+    rows.into_iter()
+        .map(|(_, from, to, fate)| format!("  {from:first$} {to:second$}  {fate}"))
+        .collect()
+}
+
+/// The largest class, and then the oddest.
+fn hosts(classes: &[Class]) -> Vec<String> {
+    let Some((usual, others)) = classes.split_first() else { return Vec::new() };
+    let alike = if usual.hosts.len() > 1 {
+        format!("{} alike: ", count(usual.hosts.len(), "host"))
+    } else {
+        String::new()
+    };
+    let mut others: Vec<&Class> = others.iter().collect();
+    others.sort_by_key(|class| class.hosts.len());
+    let odd = others.into_iter().map(|class| {
+        let verb = if class.hosts.len() > 1 { "differ: each" } else { "differs: it" };
+        wrapped("  ", &format!("{} {verb} {}", some_of(&class.hosts), some_of(&class.differences)))
+    });
+    [format!("  {alike}{}", some_of(&usual.hosts))].into_iter().chain(odd).collect()
+}
+
+fn cut(mut items: Vec<String>) -> Vec<String> {
+    if items.len() > SHOWN + 1 {
+        let more = items.split_off(SHOWN).len();
+        items.push(format!("  and {more} more"));
+    }
+    items
+}
+
+fn section(lines: &mut Vec<String>, title: &str, items: impl IntoIterator<Item = String>) {
+    let mut items = items.into_iter().peekable();
+    if items.peek().is_some() {
+        let gap = if lines.last().is_some_and(|line| line.ends_with('\n')) { "" } else { "\n" };
+        lines.push(format!("{gap}{title}"));
+        lines.extend(items);
+    }
+}
+
+fn wrapped(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.len());
+    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    textwrap::fill(
+        text,
+        options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
+    )
+}

@@ -1,0 +1,159 @@
+//! `wireup report`, and the diagram that `wireup run` prints.
+//!
+//! A [`Study`] plays a run twice. The `survey` counts and the `picker` puts a few pairs' events
+//! into words, which `sequence` joins into steps. `page` and `text` draw them.
+
+mod cluster;
+mod matching;
+mod matrix;
+mod page;
+mod pair;
+mod picker;
+mod sequence;
+mod study;
+mod survey;
+mod text;
+mod topology;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use wireup_sim::Scenario;
+
+use self::cluster::Cluster;
+use self::page::Request;
+pub(crate) use self::pair::Pair;
+use self::study::{Run, Study, unlogged};
+use crate::args::Common;
+use crate::exit::Failure;
+use crate::output::{eprint, one_line, print, print_json, write_file};
+use crate::protocols::program;
+use crate::real::{Printed, rerun};
+use crate::summary::{Summary, real_summary, summary};
+
+/// The terminal's diagram leaves out the middle of a longer exchange.
+const MOST_STEPS_PRINTED: usize = 10_000;
+
+#[derive(Args)]
+pub(crate) struct ReportArgs {
+    /// A scenario, or the folder that `real --record` wrote
+    file: PathBuf,
+    /// Use this seed instead of the file's
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Where to write the page
+    #[arg(long, value_name = "OUT.html")]
+    out: PathBuf,
+    /// Show these two ranks first and at length, even in a large job; may be repeated
+    #[arg(long = "pair", value_name = "A,B")]
+    pairs: Vec<Pair>,
+    #[command(flatten)]
+    common: Common,
+    #[arg(from_global)]
+    allow_exec: bool,
+}
+
+pub(crate) fn report(args: &ReportArgs) -> Result<bool, Failure> {
+    args.check_out()?;
+    if args.file.is_dir() { of_recording(args) } else { of_scenario(args) }
+}
+
+/// The sequence diagram of one pair, as text.
+pub(crate) fn diagram(scenario: &Scenario, seed: u64, pair: Pair) -> Result<String, Failure> {
+    let run = simulated(scenario, seed);
+    let steps =
+        unlogged(|| Study::new(&run))?.follow(&[pair].into(), &[], &|_| MOST_STEPS_PRINTED)?;
+    Ok(text::draw(&run.cluster, pair, &steps))
+}
+
+fn simulated(scenario: &Scenario, seed: u64) -> Run<'_> {
+    Run {
+        cluster: Cluster::simulated(scenario),
+        faults: scenario.describe_faults(seed),
+        recorded: false,
+        play: Box::new(move |observer| Ok(scenario.run_observed(seed, observer))),
+    }
+}
+
+fn of_scenario(args: &ReportArgs) -> Result<bool, Failure> {
+    let scenario = args.common.load(&args.file)?;
+    let run = simulated(&scenario, args.seed.unwrap_or(scenario.seed()));
+    let study = args.study(&run)?;
+    args.write(&run, &study, &summary(&scenario, &study.result), &study.result)
+}
+
+fn of_recording(args: &ReportArgs) -> Result<bool, Failure> {
+    if args.seed.is_some() || args.common.engine.is_some() {
+        return Err(Failure::bad_input(format!(
+            "--seed and --engine are for a scenario, and {} is a folder, so it is taken for a recording",
+            args.file.display()
+        )));
+    }
+    let profile = args.common.profile.as_deref();
+    let (file, result, replay) = rerun(&args.file, profile, &mut |_, _| {})?;
+    let run = Run {
+        cluster: Cluster::recorded(&result),
+        faults: Vec::new(),
+        recorded: true,
+        play: Box::new(|observer| Ok(rerun(&args.file, profile, observer)?.1.run)),
+    };
+    let printed =
+        Printed { result: &result, not_applied: file.simulated_only(), replay: Some(replay) };
+    args.write(&run, &args.study(&run)?, &real_summary(file.description(), &printed), &printed)
+}
+
+impl ReportArgs {
+    fn study<'a>(&self, run: &'a Run<'a>) -> Result<Study<'a>, Failure> {
+        self.pairs.iter().try_for_each(|pair| pair.check(run.cluster.size()))?;
+        Study::new(run)
+    }
+
+    /// The page must not replace what it is made from.
+    fn check_out(&self) -> Result<(), Failure> {
+        let (Ok(input), Ok(out)) = (fs::canonicalize(&self.file), fs::canonicalize(&self.out))
+        else {
+            return Ok(());
+        };
+        let is_log = out.extension().is_some_and(|ending| ending == "json" || ending == "jsonl");
+        if out == input || (out.parent() == Some(&input) && is_log) {
+            let out = self.out.display();
+            return Err(Failure::bad_input(format!("{out} is the input; give --out another name")));
+        }
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        run: &Run,
+        study: &Study,
+        summary: &Summary,
+        json: &impl serde::Serialize,
+    ) -> Result<bool, Failure> {
+        let name = self.file.file_name().map_or(&*self.file, Path::new).display().to_string();
+        let request = Request { name, command: self.command(), pairs: &self.pairs };
+        let html = page::render(run, study, summary, &request)?;
+        write_file(&self.out, |file| file.write_all(html.as_bytes()))?;
+        if self.common.json {
+            print_json(json)?
+        } else {
+            print(&summary.text())?
+        }
+        eprint(&format!("wrote {}\n", one_line(&self.out.display().to_string())));
+        Ok(study.result.passed)
+    }
+
+    /// Without `--out`, so that the page does not depend on its own name.
+    fn command(&self) -> String {
+        let file = self.file.to_string_lossy();
+        let file = if file.starts_with('-') { format!("./{file}") } else { file.into_owned() };
+        let flags = [
+            ("--seed", self.seed.map(|seed| seed.to_string())),
+            ("--profile", self.common.profile.clone()),
+            ("--engine", self.common.engine.map(|engine| engine.to_string())),
+        ];
+        let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?]));
+        let words = [program(), "report", &file].into_iter().chain(flags.flatten());
+        shlex::try_join(words.chain(self.allow_exec.then_some("--allow-exec"))).unwrap_or_default()
+    }
+}

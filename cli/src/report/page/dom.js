@@ -1,0 +1,49 @@
+// What every part of the page shares. Text reaches the document only as text nodes.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+// By their numbers in the data.
+const STATES = [
+  "not tried",
+  "linked",
+  "several links",
+  "finished and closed",
+  "recovered",
+  "unfinished",
+  "failed",
+];
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const number = (value) => value.toLocaleString("en");
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const note = (...children) => html("p", { class: "note" }, children);
+const ordered = (a, b) => [Math.min(a, b), Math.max(a, b)];
+
+// The pair in view is kept in the address, so that a link can name it.
+function choose(pair) {
+  location.hash = pair ? `pair=${ordered(...pair)}` : "all";
+}
+
+function reveal(pair) {
+  choose(pair);
+  byId("sequence-title").focus({ preventScroll: true });
+  byId("sequence").scrollIntoView();
+}
+
+function parsePair(text) {
+  const found = /^\s*(\d+)\s*[,\s-]\s*(\d+)\s*$/.exec(text);
+  const pair = found && ordered(Number(found[1]), Number(found[2]));
+  return pair && pair[0] !== pair[1] && pair[1] < data.size ? pair : null;
+}

@@ -1,0 +1,128 @@
+//! Closed pipes and full disks, for every command.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use crate::folder::{Ended, Folder, JOB, subcommands};
+
+/// A folder with a scenario that passes, one that fails, shards and a recording.
+fn furnished() -> Folder {
+    let folder = Folder::with_job(JOB);
+    folder.write("bad.toml", format!("{JOB}[[faults]]\nkind = 'crash'\nrank = 1\n"));
+    folder.wireup("sweep job.toml --seeds 0..2 --out shards").passed();
+    folder.wireup("real job.toml --local --record recording").passed();
+    folder
+}
+
+fn commands() -> Vec<String> {
+    let with_json = [
+        "init new.toml --force",
+        "run job.toml",
+        "sweep job.toml --seeds 0..2",
+        "merge shards",
+        "shrink bad.toml --out small.toml",
+        "check job.toml",
+        "report job.toml --out job.html",
+        "real job.toml --local",
+        "replay recording",
+        "collect --out hosts",
+        "explain job.toml --ignore-environment --profile ompi-4",
+        "list",
+    ];
+    let mut all: Vec<_> =
+        with_json.iter().flat_map(|line| [line.to_string(), format!("{line} --json")]).collect();
+    all.extend(["schema", "completions bash", "--help", "--version", "help run"].map(String::from));
+    for name in subcommands() {
+        assert!(all.iter().any(|line| line.starts_with(&name)), "{name} is not tried");
+        all.push(format!("{name} --help"));
+    }
+    all
+}
+
+#[test]
+fn a_closed_pipe_changes_no_status() {
+    let folder = furnished();
+    let refused = ["run missing.toml", "no-such-command"].map(|line| (line.to_owned(), 2));
+    for (line, status) in commands().into_iter().map(|line| (line, 0)).chain(refused) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = folder.command("", &format!("-v {line}"));
+        let ended = Ended::of(command.stderr(writer.try_clone().unwrap()).stdout(writer));
+        assert_eq!(ended.status, Some(status), "{line}");
+    }
+}
+
+#[test]
+fn a_full_stdout_exits_with_3() {
+    let folder = furnished();
+    for line in commands() {
+        folder.wireup(&format!("{line} >/dev/full")).refused(3, "cannot write the output");
+        assert_eq!(folder.wireup(&format!("-v {line} >/dev/full 2>&1")).status, Some(3), "{line}");
+    }
+    Ended::of(&mut folder.command("ulimit -f 1", "schema >schema.json")).refused(3, "cannot write");
+}
+
+#[test]
+fn a_file_that_does_not_fit_leaves_everything_as_it_was() {
+    let folder = furnished();
+    folder.write("old", "precious");
+    symlink("old", folder.path("link")).unwrap();
+    symlink("nowhere", folder.path("dangling")).unwrap();
+    let before = folder.files();
+    let to_one_file = [
+        "init --force",
+        "run job.toml --trace",
+        "sweep job.toml --seeds 0..2 --junit",
+        "merge shards --junit",
+        "shrink bad.toml --out",
+        "check bad.toml --out",
+        "report job.toml --out",
+        "report recording --out",
+        "explain job.toml --ignore-environment --profile ompi-4 --out",
+    ];
+    let outputs = ["new", "old", "link", "dangling", "/dev/full"];
+    let lines = to_one_file.iter().flat_map(|line| outputs.map(|out| format!("{line} {out}")));
+    let others = [
+        "init new",
+        "sweep bad.toml --seeds 0..2 --out folder",
+        "collect --out folder",
+        "real job.toml --local --record folder",
+    ];
+    for line in lines.chain(others.map(String::from)) {
+        Ended::of(&mut folder.command("ulimit -f 0", &line)).refused(3, "cannot write");
+        assert!(folder.files() == before, "{line}");
+    }
+    Ended::of(&mut folder.command("ulimit -f 1", "report job.toml --out link")).refused(3, "link");
+    assert!(folder.files() == before);
+}
+
+#[test]
+fn a_log_that_does_not_fit_is_reported() {
+    let folder = Folder::with_job(JOB);
+    let ended = Ended::of(&mut folder.command("ulimit -f 1", "real job.toml --local --record run"));
+    assert!(matches!(ended.status, Some(0 | 1 | 3)), "{ended:?}");
+    assert!(format!("{ended:?}").contains("File too large"), "{ended:?}");
+}
+
+#[test]
+fn a_replaced_file_keeps_its_links_and_permissions() {
+    let folder = Folder::with_job(JOB);
+    folder.write("inner/trace", "old");
+    fs::set_permissions(folder.path("inner/trace"), fs::Permissions::from_mode(0o600)).unwrap();
+    symlink("trace", folder.path("inner/link")).unwrap();
+    folder.wireup("run job.toml --trace inner/link").passed();
+    assert!(folder.path("inner/link").is_symlink() && folder.read("inner/trace").starts_with('{'));
+    assert_eq!(folder.path("inner/trace").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    folder.wireup("run job.toml --trace /dev/stdout >>both").passed();
+    assert!(folder.read("both").starts_with('{') && folder.read("both").contains("PASSED"));
+}
+
+#[test]
+fn a_scenario_is_not_replaced_by_its_results() {
+    let folder = Folder::with_job(JOB);
+    for line in ["run job.toml --trace", "sweep job.toml --junit", "report job.toml --out"] {
+        folder.wireup(&format!("{line} ./job.toml")).refused(2, "the input");
+        assert_eq!(folder.read("job.toml"), JOB);
+    }
+}

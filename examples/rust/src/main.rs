@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    wireup_cli::main_with(mesh::protocols())
+}

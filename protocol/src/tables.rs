@@ -1,0 +1,161 @@
+//! Maps for what a node looks up on every event. A `BTreeMap` takes several times as long, and has
+//! room for eleven values however few it holds.
+
+use std::hash::{Hash, Hasher};
+
+use crate::Rank;
+
+/// What a rank keeps for each peer. Equality, hash and iteration go by rank, not by age.
+#[derive(Clone, Debug)]
+pub(crate) struct ByRank<V> {
+    /// In order, each with the place of its value.
+    ranks: Vec<(Rank, u32)>,
+    values: Vec<V>,
+}
+
+impl<V> Default for ByRank<V> {
+    fn default() -> Self {
+        Self { ranks: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl<V> ByRank<V> {
+    /// Makes room for so many peers in all.
+    pub(crate) fn expect(&mut self, peers: usize) {
+        self.ranks.reserve(peers.saturating_sub(self.ranks.len()));
+        self.values.reserve(peers.saturating_sub(self.values.len()));
+    }
+
+    pub(crate) fn get(&self, rank: Rank) -> Option<&V> {
+        self.find(rank).ok().map(|at| &self.values[self.ranks[at].1 as usize])
+    }
+
+    #[inline]
+    pub(crate) fn or_default(&mut self, rank: Rank) -> &mut V
+    where
+        V: Default,
+    {
+        let at = self.find(rank).unwrap_or_else(|at| {
+            self.ranks.insert(at, (rank, self.values.len() as u32));
+            self.values.push(V::default());
+            at
+        });
+        &mut self.values[self.ranks[at].1 as usize]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Rank, &V)> {
+        self.ranks.iter().map(|&(rank, place)| (rank, &self.values[place as usize]))
+    }
+
+    #[inline]
+    fn find(&self, rank: Rank) -> Result<usize, usize> {
+        // Where every other rank is a peer, a rank is at its own number or just before it.
+        let is_at = |at: usize| self.ranks.get(at).is_some_and(|(known, _)| *known == rank);
+        let guess = rank.index().wrapping_sub(usize::from(!is_at(rank.index())));
+        if is_at(guess) {
+            Ok(guess)
+        } else {
+            self.ranks.binary_search_by_key(&rank, |entry| entry.0)
+        }
+    }
+}
+
+impl<V: PartialEq> PartialEq for ByRank<V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl<V: Eq> Eq for ByRank<V> {}
+
+impl<V: Hash> Hash for ByRank<V> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.ranks.len().hash(state);
+        self.iter().for_each(|entry| entry.hash(state));
+    }
+}
+
+/// What a node keeps for each handle. Handles are small numbers, like descriptors.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ByHandle<V> {
+    /// It never ends in `None`, so that equal tables compare equal.
+    values: Vec<Option<V>>,
+    len: usize,
+}
+
+impl<V> Default for ByHandle<V> {
+    fn default() -> Self {
+        Self { values: Vec::new(), len: 0 }
+    }
+}
+
+impl<V> ByHandle<V> {
+    /// Makes room for the handles below this one.
+    pub(crate) fn expect(&mut self, handles: usize) {
+        self.values.reserve(handles.saturating_sub(self.values.len()));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn get(&self, handle: u32) -> Option<&V> {
+        self.values.get(handle as usize)?.as_ref()
+    }
+
+    pub(crate) fn get_mut(&mut self, handle: u32) -> Option<&mut V> {
+        self.values.get_mut(handle as usize)?.as_mut()
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, handle: u32, value: V) {
+        if self.values.len() <= handle as usize {
+            self.values.resize_with(handle as usize + 1, || None);
+        }
+        let place = &mut self.values[handle as usize];
+        self.len += usize::from(place.is_none());
+        *place = Some(value);
+    }
+
+    pub(crate) fn remove(&mut self, handle: u32) -> Option<V> {
+        let value = self.values.get_mut(handle as usize)?.take()?;
+        self.len -= 1;
+        while self.values.pop_if(|last| last.is_none()).is_some() {}
+        Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn both_behave_as_a_sorted_map(changes in prop::collection::vec((0..12u32, any::<Option<u8>>()), 0..40)) {
+            let (mut by_rank, mut by_handle) = (ByRank::default(), ByHandle::default());
+            let mut model = BTreeMap::new();
+            for (key, value) in changes {
+                *by_rank.or_default(Rank(key)) = value;
+                match value {
+                    Some(value) => by_handle.insert(key, value),
+                    None => prop_assert_eq!(by_handle.remove(key), model.get(&key).copied().flatten()),
+                }
+                model.insert(key, value);
+            }
+            prop_assert!(by_rank.iter().map(|(rank, value)| (rank.0, *value)).eq(model.clone()));
+            let (mut sorted, mut afresh) = (ByRank::default(), ByHandle::default());
+            for (key, value) in model {
+                *sorted.or_default(Rank(key)) = value;
+                value.into_iter().for_each(|value| afresh.insert(key, value));
+            }
+            prop_assert_eq!((by_rank, by_handle), (sorted, afresh));
+        }
+    }
+}

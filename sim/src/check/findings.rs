@@ -1,0 +1,53 @@
+//! The ends that a search has reached, and the nearest of each kind.
+
+use std::collections::BTreeSet;
+
+use wireup_protocol::job::{Expect, Outcome, RunResult};
+
+use super::graph::StateId;
+
+/// A state, and for a job that never ends, the steps that lead from it back to it.
+#[derive(Clone)]
+pub(super) struct Witness {
+    pub(super) state: StateId,
+    pub(super) repeat: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) outcomes: BTreeSet<Outcome>,
+    pub(super) violations: BTreeSet<String>,
+    /// An end that the scenario does not allow, and what is wrong with it.
+    pub(super) failure: Option<(Witness, Vec<String>)>,
+    /// One with the outcome that it expects `sometimes`.
+    hoped_for: Option<Witness>,
+    /// One that it allows, though the job does not connect or breaks an invariant.
+    tolerated: Option<Witness>,
+}
+
+impl Findings {
+    pub(super) fn add(
+        &mut self,
+        state: StateId,
+        repeat: Vec<String>,
+        result: &RunResult,
+        expect: &Expect,
+    ) {
+        self.outcomes.insert(result.outcome);
+        self.violations.extend(result.violations.iter().map(|violation| violation.name.clone()));
+        let witness = Witness { state, repeat };
+        if !result.passed {
+            self.failure.get_or_insert((witness, result.unmet.clone()));
+        } else if crate::shrink::is_clean(result) {
+        } else if expect.sometimes == Some(result.outcome) {
+            self.hoped_for.get_or_insert(witness);
+        } else {
+            self.tolerated.get_or_insert(witness);
+        }
+    }
+
+    pub(super) fn most_telling(&self) -> Option<&Witness> {
+        let failure = self.failure.as_ref().map(|(witness, _)| witness);
+        failure.or(self.hoped_for.as_ref()).or(self.tolerated.as_ref())
+    }
+}

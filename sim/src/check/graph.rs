@@ -1,0 +1,121 @@
+//! The states found so far, and the steps between them.
+
+use std::collections::hash_map::Entry;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashMap;
+
+/// States are numbered as they are found, so a lower one is never further from the start.
+pub(super) type StateId = u32;
+
+/// A state, and the place of one of its steps among them.
+pub(super) type Edge = (StateId, u32);
+
+#[derive(Default)]
+pub(super) struct Graph {
+    ids: FxHashMap<u64, StateId>,
+    /// How each state was first reached. The start's entry means nothing.
+    parents: Vec<Edge>,
+    /// Where each expanded state's steps begin in `targets`.
+    offsets: Vec<usize>,
+    targets: Vec<StateId>,
+}
+
+impl Graph {
+    pub(super) fn states(&self) -> usize {
+        self.parents.len()
+    }
+
+    pub(super) fn transitions(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// What the next `more` states, and the search for cycles, may allocate at once.
+    pub(super) fn bytes_needed_soon(&self, more: usize) -> usize {
+        const PER_BUCKET: usize = 20;
+        // stateright's table doubles at about the same time.
+        let doubles = self.ids.len() + more > self.ids.capacity();
+        usize::from(doubles) * 3 * PER_BUCKET * self.ids.capacity() + 8 * self.states()
+    }
+
+    pub(super) fn add_start(&mut self, fingerprint: u64) {
+        self.ids.insert(fingerprint, 0);
+        self.parents.push((0, 0));
+    }
+
+    /// Returns the state that the edge leads to, and whether it is new. Edges come in order.
+    pub(super) fn add(&mut self, edge: Edge, fingerprint: u64) -> (StateId, bool) {
+        self.offsets.resize(edge.0 as usize + 1, self.targets.len());
+        let (id, is_new) = match self.ids.entry(fingerprint) {
+            Entry::Occupied(known) => (*known.get(), false),
+            Entry::Vacant(place) => (*place.insert(self.parents.len() as StateId), true),
+        };
+        self.parents.extend(is_new.then_some(edge));
+        self.targets.push(id);
+        (id, is_new)
+    }
+
+    /// Where each of a state's steps leads; nothing if the search never got to it.
+    pub(super) fn successors(&self, state: StateId) -> &[StateId] {
+        let offset = |at: usize| self.offsets.get(at).copied().unwrap_or(self.targets.len());
+        &self.targets[offset(state as usize)..offset(state as usize + 1)]
+    }
+
+    /// A shortest way from the start.
+    pub(super) fn path(&self, mut state: StateId) -> Vec<Edge> {
+        let mut path = Vec::new();
+        while state != 0 {
+            path.push(self.parents[state as usize]);
+            state = self.parents[state as usize].0;
+        }
+        path.reverse();
+        path
+    }
+
+    /// The sets of states that can go round among themselves. Each is in order, and so is the list.
+    pub(super) fn cycles(&self) -> Vec<Vec<StateId>> {
+        // Nearly all states come before any cycle. Peeling them off keeps petgraph's copy small.
+        let mut ways_in = vec![0u32; self.states()];
+        self.targets.iter().for_each(|&target| ways_in[target as usize] += 1);
+        let mut loose: Vec<StateId> =
+            (ways_in.first() == Some(&0)).then_some(0).into_iter().collect();
+        while let Some(state) = loose.pop() {
+            for &next in self.successors(state) {
+                ways_in[next as usize] -= 1;
+                loose.extend((ways_in[next as usize] == 0).then_some(next));
+            }
+        }
+        let rest: Vec<StateId> =
+            (0..).zip(ways_in).filter(|&(_, ways)| ways > 0).map(|(state, _)| state).collect();
+        let node = |state: &StateId| rest.binary_search(state).ok().map(NodeIndex::new);
+        let edges = rest.iter().flat_map(|from| {
+            self.successors(*from).iter().filter_map(move |to| node(from).zip(node(to)))
+        });
+        let graph = DiGraph::<(), ()>::from_edges(edges);
+        let mut cycles: Vec<Vec<StateId>> = petgraph::algo::kosaraju_scc(&graph)
+            .into_iter()
+            .filter(|nodes| nodes.len() > 1 || graph.contains_edge(nodes[0], nodes[0]))
+            .map(|nodes| nodes.into_iter().map(|node| rest[node.index()]).collect())
+            .collect();
+        cycles.iter_mut().for_each(|states| states.sort_unstable());
+        cycles.sort_unstable();
+        cycles
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cycles_are_told_from_diamonds() {
+        let successors: [&[u64]; 7] = [&[1, 2], &[3], &[3], &[4], &[5], &[4, 6], &[6]];
+        let mut graph = Graph::default();
+        graph.add_start(0);
+        for (state, targets) in (0..).zip(successors) {
+            (0..).zip(targets).for_each(|(step, &target)| _ = graph.add((state, step), target));
+        }
+        assert_eq!(graph.cycles(), [vec![4, 5], vec![6]]);
+        assert_eq!(graph.path(4), [(0, 0), (1, 0), (3, 0)]);
+    }
+}

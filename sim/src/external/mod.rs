@@ -1,0 +1,183 @@
+//! A node that is a child process, and speaks the node interface as lines of JSON.
+
+mod child;
+mod finding;
+mod program;
+mod rules;
+mod wire;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use wireup_protocol::job::{RunResult, Violation};
+use wireup_protocol::{Boot, Input, Node, Out, Output};
+
+use self::child::Child;
+use self::finding::{Finding, JUNK, NONDETERMINISTIC};
+pub(crate) use self::finding::{PREFIX, STALLED};
+use self::program::Program;
+pub(crate) use self::program::Programs;
+use self::rules::Rules;
+use self::wire::{Event, Setup};
+
+/// Each rank of a simulation takes up to four processes.
+pub(crate) const MAX_RANKS: u64 = 256;
+/// A node may print this much, and [`PRINTED_PER_BYTE_READ`] times what it is sent.
+const PRINTED_AT_FIRST: usize = 16 << 20;
+const PRINTED_PER_BYTE_READ: usize = 32;
+/// A sweep gives twins to one seed in this many.
+const SAMPLED: u64 = 16;
+
+/// A program, and what it is told at each start.
+#[derive(Clone, Debug)]
+pub(crate) struct Exec {
+    program: Arc<Program>,
+    setup: Arc<Setup>,
+    doubt: Doubt,
+}
+
+/// Which runs give each rank a twin: a second process that gets the same lines, and must give the
+/// same answers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Doubt {
+    Always,
+    /// A sample of the seeds, and those that fail.
+    Sometimes,
+    Never,
+}
+
+impl Exec {
+    pub(crate) fn without_twins(&self) -> Self {
+        Self { doubt: Doubt::Never, ..self.clone() }
+    }
+
+    /// Twins double the cost of a run, which a sweep need not pay for every seed.
+    pub(crate) fn sample_twins(&mut self) {
+        self.doubt = Doubt::Sometimes;
+    }
+
+    /// Whether a seed is to be run without twins first.
+    pub(crate) fn trusts(&self, seed: u64) -> bool {
+        self.doubt == Doubt::Sometimes && !seed.is_multiple_of(SAMPLED)
+    }
+
+    pub(crate) fn marks(&self) -> Vec<String> {
+        self.program.marks()
+    }
+
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        self.program.files()
+    }
+}
+
+pub(crate) fn blames_program(result: &RunResult) -> bool {
+    result.violations.iter().any(|violation| violation.name.starts_with(PREFIX))
+}
+
+/// Of two runs of a seed, the one to report: `first` failed without twins, and `second` had them.
+pub(crate) fn reconcile(mut first: RunResult, second: RunResult) -> RunResult {
+    if blames_program(&second) || first.trace_hash == second.trace_hash {
+        return second;
+    }
+    let detail = "the program acted otherwise when the seed was run again";
+    first.violations.insert(0, Violation::new(NONDETERMINISTIC, detail));
+    first
+}
+
+type Outputs = Vec<Output<String>>;
+/// A finding, after the index of the child that it is about.
+type Blame = (usize, Finding);
+
+pub(crate) struct External {
+    program: Arc<Program>,
+    /// The process and its twin, if any. There is none after a finding.
+    children: Vec<Child>,
+    step: u64,
+    /// How many more bytes it may print.
+    allowance: usize,
+    rules: Rules,
+}
+
+impl Node for External {
+    type Config = Exec;
+    type Timer = String;
+
+    fn start(exec: &Exec, boot: &Boot, out: &mut Out<String>) -> Self {
+        let copies = if exec.doubt == Doubt::Never { 1 } else { 2 };
+        let children: Result<_, Finding> = (0..copies).map(|_| exec.program.take()).collect();
+        let mut node = Self {
+            program: Arc::clone(&exec.program),
+            children: children.map_err(|finding| finding.report(out)).unwrap_or_default(),
+            step: 0,
+            allowance: PRINTED_AT_FIRST,
+            rules: Rules::new(boot.size),
+        };
+        node.tell(&Event::Start { boot, setup: &exec.setup }, out);
+        node
+    }
+
+    fn handle(&mut self, input: Input<String>, out: &mut Out<String>) {
+        self.rules.note(&input);
+        self.tell(&Event::Input(&input), out);
+    }
+}
+
+impl External {
+    fn tell(&mut self, event: &Event, out: &mut Out<String>) {
+        if self.children.is_empty() {
+            return;
+        }
+        let line = event.line(self.step);
+        self.allowance = self.allowance.saturating_add(line.len() * PRINTED_PER_BYTE_READ);
+        match self.ask_all(&line) {
+            Ok(mut outputs) => out.outputs().append(&mut outputs),
+            Err((culprit, finding)) => {
+                let finding = finding.when(&event.when()).with("given", &line);
+                finding.with_last_words(self.children.swap_remove(culprit)).report(out);
+                self.release();
+            }
+        }
+        self.step += 1;
+    }
+
+    fn release(&mut self) {
+        self.children.drain(..).for_each(|child| self.program.give_back(child));
+    }
+
+    fn ask_all(&mut self, line: &[u8]) -> Result<Outputs, Blame> {
+        let (answer, outputs) = self.ask(0, line)?;
+        if self.children.len() > 1 {
+            let (other, other_outputs) = self.ask(1, line)?;
+            if other_outputs != outputs {
+                let finding = Finding::new(NONDETERMINISTIC, "gave two answers")
+                    .with("one process", &answer)
+                    .with("another", other)
+                    .with("help", "look for a clock, a random number, a hash order, or state that outlives `start`");
+                return Err((0, finding));
+            }
+        }
+        self.allowance = self.allowance.saturating_sub(answer.len());
+        match outputs.iter().try_for_each(|output| self.rules.check(output)) {
+            Ok(()) => Ok(outputs),
+            Err(problem) => {
+                let finding = Finding::new(JUNK, "gave a bad number").with("printed", answer);
+                Err((0, finding.with("problem", problem)))
+            }
+        }
+    }
+
+    fn ask(&mut self, child: usize, line: &[u8]) -> Result<(Vec<u8>, Outputs), Blame> {
+        let patience = self.program.patience();
+        let answer = self.children[child]
+            .exchange(line, self.allowance, patience)
+            .map_err(|silence| (child, Finding::of_silence(silence, patience)))?;
+        let outputs = wire::answer(&answer, self.step).map_err(|finding| (child, finding))?;
+        Ok((answer, outputs))
+    }
+}
+
+impl Drop for External {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
