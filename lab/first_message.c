@@ -1,7 +1,9 @@
-// usage: first_message START_LOCK END_LOCK
+// usage: first_message START_LOCK END_LOCK [BYTES]
 //
 // Open MPI's side of lab/wireup_time.py: every rank sends 4 bytes to every other. The barriers are
 // file locks, because an MPI barrier would itself make connections.
+//
+// With BYTES, for lab/explain.py, the pairs first take turns as they did in the recordings.
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -14,6 +16,19 @@ static long long now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+// The lower rank of each pair sends, and the higher answers.
+static void exchange_in_turn(int rank, int size, int bytes) {
+    char *message = calloc(bytes, 1);
+    if (!message) MPI_Abort(MPI_COMM_WORLD, 1);
+    for (int peer = 0; peer < size; peer++) {
+        if (peer == rank) continue;
+        if (rank < peer) MPI_Send(message, bytes, MPI_BYTE, peer, 2, MPI_COMM_WORLD);
+        MPI_Recv(message, bytes, MPI_BYTE, peer, 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank > peer) MPI_Send(message, bytes, MPI_BYTE, peer, 2, MPI_COMM_WORLD);
+    }
+    free(message);
 }
 
 int main(int argc, char **argv) {
@@ -29,6 +44,10 @@ int main(int argc, char **argv) {
     puts("ready");
     fflush(stdout);
     flock(start_lock, LOCK_SH);
+    if (argc > 3) {
+        exchange_in_turn(rank, size, 8);
+        exchange_in_turn(rank, size, atoi(argv[3]));
+    }
     long long start = now_ns();
     for (int peer = 0; peer < size; peer++) {
         if (peer == rank) continue;
