@@ -11,9 +11,10 @@ use wireup_protocol::text::{count, list};
 use wireup_sim::Scenario;
 use wireup_sim::check::{Bounds, CheckResult, Counterexample, Limit, Progress};
 
-use crate::exit::{Failure, on_interrupt};
+use crate::exit::Failure;
 use crate::hunt::write_scenario;
 use crate::output::{eprint, print, print_json};
+use crate::signals::on_interrupt;
 
 /// Where stderr is no terminal, progress is a line this often.
 const LOG_EVERY: Duration = Duration::from_secs(10);

@@ -3,10 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use nix::sys::signal::{SigSet, Signal};
 use wireup_sim::ScenarioError;
 
 use crate::output::eprint;
@@ -81,23 +78,4 @@ impl From<wireup_real::Error> for Failure {
             error => Self::environment(error.to_string()),
         }
     }
-}
-
-/// Past `ulimit -f` a write then fails like any other. The signal would end the process and leave a
-/// draft behind. Threads inherit this, so it comes before any is started.
-pub(crate) fn survive_file_size_limit() {
-    let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
-}
-
-/// The first Ctrl-C or termination signal sets the flag, and a second ends the process.
-pub(crate) fn on_interrupt() -> Arc<AtomicBool> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let flag = Arc::clone(&interrupted);
-    // Without a handler the signal merely ends the process.
-    let _ = ctrlc::set_handler(move || {
-        if flag.swap(true, Ordering::Relaxed) {
-            std::process::exit(INTERRUPTED.into());
-        }
-    });
-    interrupted
 }

@@ -15,6 +15,7 @@ mod protocols;
 mod real;
 mod report;
 mod run;
+mod signals;
 mod summary;
 
 use std::process::ExitCode;
@@ -39,7 +40,7 @@ pub fn main_with(protocols: Protocols) -> ExitCode {
 }
 
 fn execute(own: Option<Protocols>) -> ExitCode {
-    exit::survive_file_size_limit();
+    signals::survive_file_size_limit();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() => usage.exit(),

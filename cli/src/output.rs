@@ -8,6 +8,7 @@ use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use crate::exit::Failure;
+use crate::signals;
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -139,9 +140,11 @@ fn draft_for<T>(
     fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<(NamedTempFile, T)> {
     // Made as any other file would be, and not for its owner alone.
-    let draft = tempfile::Builder::new()
-        .prefix(".wireup-")
-        .make_in(folder_of(path), |path| File::create_new(path))?;
+    let draft = signals::draft(|| {
+        tempfile::Builder::new()
+            .prefix(".wireup-")
+            .make_in(folder_of(path), |path| File::create_new(path))
+    })?;
     let value = fill_buffered(draft.as_file(), fill)?;
     draft.as_file().sync_all()?;
     Ok((draft, value))

@@ -13,9 +13,10 @@ use wireup_real::{Error, Job, RealResult, Recording, Replay};
 use wireup_sim::{AnyNode, JobFile, ScenarioError};
 
 use crate::args::{RealArgs, ReplayArgs};
-use crate::exit::{Failure, on_interrupt};
+use crate::exit::Failure;
 use crate::output::{print, print_json};
 use crate::protocols;
+use crate::signals::on_interrupt;
 use crate::summary::real_summary;
 
 /// What `--json` prints.

@@ -18,9 +18,10 @@ use wireup_sim::sweep::{Progress, Shard, Sweep, SweepResult};
 
 use self::store::Store;
 use crate::args::{MergeArgs, ShrinkArgs, SweepArgs};
-use crate::exit::{Failure, on_interrupt};
+use crate::exit::Failure;
 use crate::output::{eprint, must_spare, print, print_json, write_file};
 use crate::protocols;
+use crate::signals::on_interrupt;
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 

@@ -2,6 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::folder::{Ended, Folder, JOB, subcommands};
 
@@ -125,4 +129,33 @@ fn a_scenario_is_not_replaced_by_its_results() {
         folder.wireup(&format!("{line} ./job.toml")).refused(2, "the input");
         assert_eq!(folder.read("job.toml"), JOB);
     }
+}
+
+#[test]
+fn a_signal_leaves_no_draft() {
+    let long = format!("{JOB}[workload]\nmessages = [{}]\n", "'8B',".repeat(50_000));
+    let folder = Folder::with_job(long);
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut child = folder.command("", "run job.toml --trace trace").spawn().unwrap();
+        while fs::read_dir(folder.path("")).unwrap().count() == 1 {
+            assert_eq!(child.try_wait().unwrap(), None);
+            std::thread::yield_now();
+        }
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
+        assert_eq!(folder.files().len(), 1);
+    }
+}
+
+#[test]
+fn a_sweep_under_nohup_outlives_a_hang_up() {
+    let folder = Folder::with_job(JOB);
+    let mut command = folder.command("trap '' HUP", "sweep job.toml --seeds 0..3000 --out out");
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    // The folder is made after the handlers are in place, and before the first run.
+    while !folder.path("out").exists() && child.try_wait().unwrap().is_none() {
+        std::thread::yield_now();
+    }
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
 }
