@@ -13,7 +13,7 @@ use wireup_sim::check::{Bounds, CheckResult, Counterexample, Limit, Progress};
 
 use crate::exit::Failure;
 use crate::hunt::write_scenario;
-use crate::output::{eprint, print, print_json};
+use crate::output::{described, eprint, must_spare, print, print_json};
 use crate::signals::on_interrupt;
 
 /// Where stderr is no terminal, progress is a line this often.
@@ -56,6 +56,7 @@ pub(crate) struct CheckArgs {
 
 pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
     let scenario = &crate::args::load(&args.file, args.profile.as_deref())?;
+    must_spare(scenario.files(), "--out", args.out.as_ref())?;
     let mut bounds = Bounds::default();
     (bounds.faults, bounds.splits, bounds.timeouts) = (args.faults, args.splits, args.timeouts);
     (bounds.depth, bounds.memory_mib) = (args.depth, args.memory);
@@ -95,6 +96,9 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
         Some(Limit::Depth) => Err(Failure::environment(
             "the search is not complete: raise --depth. A counter that grows for ever makes every state new",
         )),
+        Some(Limit::NoThread) => Err(Failure::environment(
+            "the system refused a thread for the search; see `ulimit -u` and `ulimit -v`",
+        )),
         Some(_) => Err(Failure::environment(
             "the search is not complete: raise --memory, or try fewer ranks, messages or faults",
         )),
@@ -104,13 +108,8 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
 
 fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) -> String {
     let (profile, bounds) = (scenario.profile(), &result.bounds);
-    let mut lines: Vec<String> = scenario.description().map(str::to_owned).into_iter().collect();
-    lines.push(format!(
-        "{}, profile {}, {}",
-        profile.protocol,
-        profile.name,
-        count(scenario.size(), "rank")
-    ));
+    let size = count(scenario.size(), "rank");
+    let mut lines = vec![format!("{}, profile {}, {size}", profile.protocol, profile.name)];
     let kinds =
         if bounds.faults > 0 { format!(" ({})", list(&bounds.fault_kinds)) } else { String::new() };
     lines.push(format!(
@@ -128,8 +127,9 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
         Some(Limit::Depth) => "NOT complete, at the bound on steps",
         _ => "NOT complete",
     };
+    lines.push(String::new());
     lines.push(format!(
-        "\n{extent}: {}, {}, {} deep",
+        "{extent}: {}, {}, {} deep",
         count(result.states, "state"),
         count(result.transitions, "transition"),
         count(result.depth, "step")
@@ -142,7 +142,7 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
             .then(|| format!("violations: {}", list(&result.violations))),
     );
     if let Some(Counterexample { cause, steps, repeat, .. }) = &result.counterexample {
-        lines.push(format!("\nA shortest way to {cause}"));
+        lines.extend([String::new(), format!("A shortest way to {cause}")]);
         numbered(&mut lines, steps, 1);
         lines.extend((!repeat.is_empty()).then(|| "and then, over and over".to_owned()));
         numbered(&mut lines, repeat, steps.len() + 1);
@@ -152,11 +152,11 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
         ));
     }
     if result.passed {
-        lines.push("\nPASSED".to_owned());
+        lines.extend([String::new(), "PASSED".to_owned()]);
     } else if !result.unmet.is_empty() {
-        lines.push(format!("\nFAILED: {}", result.unmet.join("; ")));
+        lines.extend([String::new(), format!("FAILED: {}", result.unmet.join("; "))]);
     }
-    lines.join("\n") + "\n"
+    described(scenario.description(), &lines)
 }
 
 fn numbered(lines: &mut Vec<String>, steps: &[String], first: usize) {

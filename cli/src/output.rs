@@ -1,5 +1,6 @@
 //! Writing to the terminal and to files without surprises.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,9 @@ use crate::signals;
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
+/// How the names of shards, logs, captures and MCA files end.
+const READ_IN_FOLDERS: [&str; 9] =
+    ["json", "jsonl", "txt", "log", "out", "addr", "route", "route6", "conf"];
 
 /// Text from users' files must not be able to steer the terminal.
 pub(crate) fn harmless(text: &str) -> String {
@@ -21,6 +25,13 @@ pub(crate) fn harmless(text: &str) -> String {
 /// Nor may it pass for a line of ours.
 pub(crate) fn one_line(text: &str) -> String {
     harmless(text).replace('\n', "\u{fffd}")
+}
+
+/// A summary below its scenario's description, whose later lines are set in so that none passes for a verdict.
+pub(crate) fn described(description: Option<&str>, lines: &[String]) -> String {
+    let description = description.map(|text| text.trim_end().replace('\n', "\n  "));
+    let lines = description.into_iter().chain(lines.iter().map(|line| one_line(line)));
+    lines.map(|line| line + "\n").collect()
 }
 
 /// Controls, what reorders or breaks lines of text, and what XML cannot hold.
@@ -102,9 +113,18 @@ pub(crate) fn write_new_file(path: &Path, text: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Refuses an output that is one of the command's inputs.
-pub(crate) fn must_spare(input: &Path, flag: &str, out: &Path) -> Result<(), Failure> {
-    if input.canonicalize().is_ok_and(|input| out.canonicalize().is_ok_and(|out| out == input)) {
+/// Refuses an output that is one of the command's inputs, or what it would read in such a folder.
+pub(crate) fn must_spare<'a>(
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+    flag: &str,
+    out: Option<&PathBuf>,
+) -> Result<(), Failure> {
+    let Some((out, Ok(place))) = out.map(|out| (out, out.canonicalize())) else { return Ok(()) };
+    let is_data =
+        |ending| READ_IN_FOLDERS.iter().any(|read| OsStr::eq_ignore_ascii_case(ending, read));
+    let folder = place.parent().filter(|_| place.extension().is_some_and(is_data));
+    let mut inputs = inputs.into_iter().filter_map(|input| input.canonicalize().ok());
+    if inputs.any(|input| input == place || Some(&*input) == folder) {
         let message = format!("{flag} would overwrite the input {}", out.display());
         return Err(Failure::bad_input(message));
     }

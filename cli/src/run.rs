@@ -10,11 +10,9 @@ pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
     let seed = args.seed.unwrap_or(scenario.seed());
     args.diagram.map_or(Ok(()), |pair| pair.check(scenario.size()))?;
+    must_spare(scenario.files(), "--trace", args.trace.as_ref())?;
     let result = match &args.trace {
-        Some(path) => {
-            must_spare(&args.file, "--trace", path)?;
-            write_file(path, |trace| scenario.run_traced(seed, trace))?
-        }
+        Some(path) => write_file(path, |trace| scenario.run_traced(seed, trace))?,
         None => scenario.run(seed),
     };
     if args.common.json {

@@ -11,7 +11,7 @@ use wireup_protocol::text::{count, duration, list};
 use wireup_real::{PairTime, Replay};
 use wireup_sim::Scenario;
 
-use crate::output::one_line;
+use crate::output::described;
 use crate::real::Printed;
 
 /// Longer lists are cut; `--json` has more.
@@ -145,8 +145,6 @@ impl Summary {
 
     /// As the terminal shows it.
     pub(crate) fn text(&self) -> String {
-        // A description's later lines are set in, so that none passes for a verdict.
-        let description = self.description.iter().map(|text| text.trim_end().replace('\n', "\n  "));
         let mut lines = vec![self.setting.clone(), String::new(), self.headline.clone()];
         for Section { title, items, more, .. } in &self.sections {
             lines.extend([String::new(), title.clone()]);
@@ -157,7 +155,7 @@ impl Summary {
             lines.extend((*more > 0).then(|| format!("  and {more} more")));
         }
         lines.extend([String::new(), self.ending.clone()]);
-        description.chain(lines.iter().map(|line| one_line(line))).map(|line| line + "\n").collect()
+        described(self.description.as_deref(), &lines)
     }
 
     fn add(&mut self, title: &str, total: usize, items: impl Iterator<Item = impl Into<Item>>) {

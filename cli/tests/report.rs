@@ -250,7 +250,7 @@ fn bad_usage_exits_with_2_and_writes_nothing() {
         (&["report", RECORDING, "--seed", "1", "--out", &out], "for a scenario"),
         (&["report", &job, "--pair", "0,2", "--out", &out], "0 to 1"),
         (&["report", &job, "--pair", "1,1", "--out", &out], "two different ranks"),
-        (&["report", &job, "--out", &job], "is the input"),
+        (&["report", &job, "--out", &job], "would overwrite the input"),
         (&["report", &job, "--out", "missing/page.html"], "cannot write"),
         (&["run", &job, "--diagram", "0,2"], "0 to 1"),
         (&["run", &job, "--diagram", "0,1", "--json"], "--json"),

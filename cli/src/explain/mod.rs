@@ -64,11 +64,9 @@ struct Printed<'a> {
 
 pub(crate) fn explain(args: &ExplainArgs) -> Result<bool, Failure> {
     let explanation = args.question().explain()?;
+    let inputs = args.paths.iter().chain(&args.mca_file).chain(explanation.scenario().files());
+    must_spare(inputs, "--out", args.out.as_ref())?;
     if let Some(out) = &args.out {
-        args.paths
-            .iter()
-            .chain(&args.mca_file)
-            .try_for_each(|path| must_spare(path, "--out", out))?;
         write_file(out, |file| file.write_all(explanation.scenario().to_toml().as_bytes()))?;
     }
     let confirm = confirmation(&explanation, args.out.as_deref().unwrap_or(Path::new("job.toml")));

@@ -29,8 +29,9 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<bool, Failure> {
     let interrupted = on_interrupt();
     let mut scenarios = Vec::new();
     for file in files::scenarios(&args.paths, args.out.as_deref())? {
-        args.junit.iter().try_for_each(|junit| must_spare(&file, "--junit", junit))?;
-        scenarios.push((file.display().to_string(), args.common.load(&file)?));
+        let scenario = args.common.load(&file)?;
+        must_spare(scenario.files(), "--junit", args.junit.as_ref())?;
+        scenarios.push((file.display().to_string(), scenario));
     }
     let environment = |name: &str| std::env::var(name).ok();
     let shard = args.shard.map_or_else(|| slurm::shard(environment), Ok)?;
@@ -90,6 +91,7 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<bool, Failure> {
 }
 
 pub(crate) fn merge(args: &MergeArgs) -> Result<bool, Failure> {
+    must_spare([&args.dir], "--junit", args.junit.as_ref())?;
     let store = Store::open(&args.dir);
     let progress = Progress::merge(&store.shards()?).map_err(|mismatch| {
         Failure::bad_input(format!("cannot merge {}:\n  {mismatch}", args.dir.display()))
@@ -102,6 +104,7 @@ pub(crate) fn merge(args: &MergeArgs) -> Result<bool, Failure> {
 
 pub(crate) fn shrink(args: &ShrinkArgs) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
+    must_spare(scenario.files(), "--out", Some(&args.out))?;
     let seed = args.seed.unwrap_or(scenario.seed());
     let Some(shrunk) = scenario.shrink(seed) else {
         eprint(&format!(

@@ -15,7 +15,6 @@ mod survey;
 mod text;
 mod topology;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -27,7 +26,7 @@ pub(crate) use self::pair::Pair;
 use self::study::{Run, Study, unlogged};
 use crate::args::Common;
 use crate::exit::Failure;
-use crate::output::{eprint, one_line, print, print_json, write_file};
+use crate::output::{eprint, must_spare, one_line, print, print_json, write_file};
 use crate::protocols::program;
 use crate::real::{Printed, rerun};
 use crate::summary::{Summary, real_summary, summary};
@@ -55,7 +54,6 @@ pub(crate) struct ReportArgs {
 }
 
 pub(crate) fn report(args: &ReportArgs) -> Result<bool, Failure> {
-    args.check_out()?;
     if args.file.is_dir() { of_recording(args) } else { of_scenario(args) }
 }
 
@@ -78,6 +76,7 @@ fn simulated(scenario: &Scenario, seed: u64) -> Run<'_> {
 
 fn of_scenario(args: &ReportArgs) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
+    must_spare(scenario.files(), "--out", Some(&args.out))?;
     let run = simulated(&scenario, args.seed.unwrap_or(scenario.seed()));
     let study = args.study(&run)?;
     args.write(&run, &study, &summary(&scenario, &study.result), &study.result)
@@ -90,6 +89,7 @@ fn of_recording(args: &ReportArgs) -> Result<bool, Failure> {
             args.file.display()
         )));
     }
+    must_spare([&args.file], "--out", Some(&args.out))?;
     let profile = args.common.profile.as_deref();
     let (file, result, replay) = rerun(&args.file, profile, &mut |_, _| {})?;
     let run = Run {
@@ -107,20 +107,6 @@ impl ReportArgs {
     fn study<'a>(&self, run: &'a Run<'a>) -> Result<Study<'a>, Failure> {
         self.pairs.iter().try_for_each(|pair| pair.check(run.cluster.size()))?;
         Study::new(run)
-    }
-
-    /// The page must not replace what it is made from.
-    fn check_out(&self) -> Result<(), Failure> {
-        let (Ok(input), Ok(out)) = (fs::canonicalize(&self.file), fs::canonicalize(&self.out))
-        else {
-            return Ok(());
-        };
-        let is_log = out.extension().is_some_and(|ending| ending == "json" || ending == "jsonl");
-        if out == input || (out.parent() == Some(&input) && is_log) {
-            let out = self.out.display();
-            return Err(Failure::bad_input(format!("{out} is the input; give --out another name")));
-        }
-        Ok(())
     }
 
     fn write(

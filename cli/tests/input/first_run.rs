@@ -111,3 +111,11 @@ fn every_shell_completes_every_command() {
         assert!(subcommands().iter().all(|name| script.contains(name)), "{shell}");
     }
 }
+
+#[test]
+fn explain_says_that_it_is_not_for_programs() {
+    let folder = Folder::with_job(JOB.replace("name = \"tcp\"", "command = ['true']"));
+    for flag in ["", "--allow-exec"] {
+        folder.wireup(&format!("explain job.toml {flag}")).refused(2, "about a program's protocol");
+    }
+}

@@ -123,11 +123,63 @@ fn a_replaced_file_keeps_its_links_and_permissions() {
 }
 
 #[test]
-fn a_scenario_is_not_replaced_by_its_results() {
-    let folder = Folder::with_job(JOB);
-    for line in ["run job.toml --trace", "sweep job.toml --junit", "report job.toml --out"] {
-        folder.wireup(&format!("{line} ./job.toml")).refused(2, "the input");
-        assert_eq!(folder.read("job.toml"), JOB);
+fn no_input_is_replaced_by_a_result() {
+    let folder = furnished();
+    folder.write("hosts/node.addr.txt", "eth0 UP 10.0.0.1/24\n");
+    folder.write("seen.toml", "[protocol]\nname = 'tcp'\n[[hosts]]\nname = 'node'\nranks = 2\nip_addr = 'hosts/node.addr.txt'\n");
+    folder.write("node.sh", "exit 1\n");
+    folder.write("program.toml", JOB.replace("name = \"tcp\"", "command = ['sh', 'node.sh']"));
+    symlink("seen.toml", folder.path("link")).unwrap();
+    let before = folder.files();
+    let commands = [
+        "run --trace",
+        "sweep --junit",
+        "shrink --out",
+        "check --out",
+        "report --out",
+        "explain --out",
+    ];
+    let lines = commands.iter().flat_map(|command| {
+        ["./seen.toml", "link", "hosts/node.addr.txt"]
+            .map(|out| format!("{command} {out} seen.toml"))
+    });
+    let others = [
+        "run program.toml --allow-exec --trace node.sh",
+        "explain hosts --out hosts/node.addr.txt",
+        "merge shards --junit shards/shard-0-of-1.json",
+        "report recording --out recording/rank-0.jsonl",
+    ];
+    for line in lines.chain(others.map(String::from)) {
+        folder.wireup(&line).refused(2, "would overwrite the input");
+        assert!(folder.files() == before, "{line}");
+    }
+    for _again in 0..2 {
+        folder.wireup("merge shards --junit shards/junit.xml").passed();
+        folder.wireup("report recording --out recording/page.html").passed();
+    }
+}
+
+#[test]
+fn a_description_cannot_pass_for_a_verdict() {
+    let folder = furnished();
+    folder.write("job.toml", format!("description = \"a\\nPASSED\"\n{}", folder.read("bad.toml")));
+    for command in ["run", "check", "sweep --seeds 0..2", "report --out page.html"] {
+        let ended = folder.wireup(&format!("{command} job.toml"));
+        assert!(ended.status == Some(1) && !ended.stdout.contains("\nPASSED"), "{ended:?}");
+    }
+}
+
+#[test]
+fn no_command_panics_without_threads() {
+    let folder = furnished();
+    for line in commands() {
+        let ended =
+            Ended::of(folder.command("", &line).env("RUST_MIN_STACK", (1u64 << 60).to_string()));
+        if line.starts_with("check job") {
+            ended.refused(3, "refused a thread");
+        } else {
+            ended.passed();
+        }
     }
 }
 

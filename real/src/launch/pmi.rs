@@ -19,7 +19,7 @@ pub(super) async fn exchange(
 ) -> Result<Invitation, Error> {
     let (result, arrived) = tokio::sync::oneshot::channel();
     // The descriptor blocks, and changing that would change it for the launcher too.
-    std::thread::spawn(move || {
+    let spawned = std::thread::Builder::new().spawn(move || {
         let number: Option<std::os::fd::RawFd> =
             std::env::var("PMI_FD").ok().and_then(|text| text.parse().ok());
         let descriptor = number
@@ -29,6 +29,9 @@ pub(super) async fn exchange(
             descriptor.and_then(|descriptor| Client(BufReader::new(descriptor)).exchange(own)),
         )
     });
+    spawned.map_err(|error| {
+        Error::Environment(format!("cannot start a thread to talk to the launcher: {error}"))
+    })?;
     match tokio::time::timeout(patience, arrived).await {
         Ok(Ok(Ok(invitation))) => Ok(invitation),
         Ok(Ok(Err(error))) => {

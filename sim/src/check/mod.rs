@@ -32,7 +32,7 @@ use self::search::{Record, Search};
 use self::space::Space;
 use crate::Scenario;
 use crate::guard::PATIENCE;
-use crate::pulse::Pulse;
+use crate::pulse::{Pulse, catch};
 use crate::scenario::error::{Result, at_most};
 use crate::scenario::spec::ScheduleSpec;
 
@@ -78,6 +78,8 @@ pub enum Limit {
     Interrupted,
     /// A step never ended, or the simulator panicked in it.
     BrokenStep,
+    /// The system refused a thread to search on.
+    NoThread,
 }
 
 /// How far a search has got.
@@ -156,7 +158,10 @@ impl Scenario {
         let mut record = std::mem::take(&mut *done.record());
         // A node that never returned may do so after all.
         done.record().stopped_by = Some(Limit::Interrupted);
-        if !matches!(record.stopped_by, Some(Limit::Interrupted | Limit::BrokenStep)) {
+        if !matches!(
+            record.stopped_by,
+            Some(Limit::Interrupted | Limit::BrokenStep | Limit::NoThread)
+        ) {
             let (now, mut stopped) = (progress(&record), false);
             livelock::find(&done.space, &record.graph, &mut record.findings, &mut || {
                 stopped = watch(now).is_break();
@@ -173,7 +178,11 @@ fn progress(record: &Record) -> Progress {
 }
 
 fn run(search: Search, watch: &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Search {
-    let checker = search.clone().checker().threads(1).spawn_bfs();
+    // stateright panics if it gets no thread.
+    let Ok(checker) = catch(|| search.clone().checker().threads(1).spawn_bfs()) else {
+        search.record().stopped_by = Some(Limit::NoThread);
+        return search;
+    };
     let (mut call, mut looks) = (None, 0);
     while !checker.is_done() {
         std::thread::park_timeout(LOOK_EVERY);

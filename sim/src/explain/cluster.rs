@@ -13,9 +13,11 @@ use super::{some_of, wiring};
 use crate::capture::{self, Captured, Source};
 use crate::fabric::{HostId, Machine};
 use crate::scenario::error::{Result, fail};
+use crate::scenario::file::read_text;
 use crate::scenario::spec::{
     ExpectSpec, NetworkSpec, PatternName, ProtocolSpec, Spec, WorkloadSpec,
 };
+use crate::scenario::starts_program;
 use crate::scenario::units::{Size, Span};
 use crate::{Engine, Protocols, Scenario};
 
@@ -40,16 +42,21 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) fn from_scenario(path: &Path, assumptions: &mut Vec<String>) -> Result<Self> {
-        let scenario = Scenario::load(path)?;
+        let refuse = |what: &str| {
+            let only = "only Open MPI's TCP transport can be explained";
+            fail(
+                format!("{} is about {what}, and {only}", path.display()),
+                "`wireup run` says why any scenario fails",
+            )
+        };
+        let text = read_text(path)?;
+        if starts_program(&text) {
+            return refuse("a program's protocol");
+        }
+        let scenario = Scenario::read(&text, Some(path), &Protocols::new())?;
         let protocol = scenario.profile().protocol;
         if protocol != "tcp" {
-            return fail(
-                format!(
-                    "{} is about `{protocol}`, and only Open MPI's TCP transport can be explained",
-                    path.display()
-                ),
-                "`wireup run` says why any scenario fails",
-            );
+            return refuse(&format!("`{protocol}`"));
         }
         assumptions.push(match scenario.spec.network.segments {
             Some(_) => "The cabling, routers and faults are the scenario's, and there are no others.",

@@ -24,7 +24,7 @@ use std::fmt;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,6 +94,7 @@ pub struct Scenario {
     pub(crate) event_budget: u64,
     /// The flags that would make this scenario of its file.
     pub(crate) overrides: Vec<String>,
+    files: Arc<[PathBuf]>,
     names: Arc<Names>,
     protocols: Protocols,
     choice: Arc<Choice>,
@@ -161,6 +162,11 @@ impl Scenario {
     /// What the file says that it shows.
     pub fn description(&self) -> Option<&str> {
         self.spec.description.as_deref()
+    }
+
+    /// The files that it was made from: its own, the captures that it names, and its program.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// The seed that the file gives, or 0.
@@ -286,6 +292,7 @@ impl Scenario {
     pub(crate) fn respecified(&self, spec: Spec) -> Result<Self> {
         let mut other = Self::compile(spec, &self.protocols)?;
         other.overrides.clone_from(&self.overrides);
+        other.files = self.files.clone();
         if self.stand_ins {
             (other.nodes, other.stand_ins) = (self.nodes.clone(), true);
         }
@@ -296,14 +303,22 @@ impl Scenario {
         let read = || {
             let mut spec = read_spec(text, file)?;
             limits::of_captures(&spec.hosts, folder_of(file)).under("hosts")?;
+            let captures =
+                spec.hosts.iter().flat_map(|host| host.ip_addr.iter().chain(&host.ip_route));
+            let mut files: Vec<_> = captures.map(|name| folder_of(file).join(name)).collect();
+            files.extend(file.map(Path::to_owned));
             let mut totals = hosts::Totals::default();
             for (index, host) in spec.hosts.iter_mut().enumerate() {
                 let imported = crate::capture::import(host, folder_of(file));
                 imported.and_then(|()| totals.add(host)).under(index).under("hosts")?;
             }
-            Self::compile(spec, protocols)
+            let scenario = Self::compile(spec, protocols)?;
+            if let Nodes::Program(exec) = &scenario.nodes {
+                files.extend(exec.files());
+            }
+            Ok(Self { files: files.into(), ..scenario })
         };
-        read().map_err(|error| error.in_file(file, text))
+        read().map_err(|error: ScenarioError| error.in_file(file, text))
     }
 
     pub(crate) fn compile(mut spec: Spec, protocols: &Protocols) -> Result<Self> {
@@ -337,6 +352,7 @@ impl Scenario {
             topology: Arc::new(topology),
             spec: Arc::new(spec),
             overrides: nodes.is_program().then(|| "--allow-exec".to_owned()).into_iter().collect(),
+            files: Arc::default(),
             names: Arc::new(names),
             protocols: protocols.clone(),
             choice: Arc::new(choice),
@@ -344,6 +360,11 @@ impl Scenario {
             stand_ins: false,
         })
     }
+}
+
+/// Whether a scenario's text has a `command`, whatever else is wrong with it.
+pub(crate) fn starts_program(text: &str) -> bool {
+    read_spec(text, None).is_ok_and(|spec| spec.protocol.command.is_some())
 }
 
 fn folder_of(file: Option<&Path>) -> &Path {
