@@ -26,60 +26,19 @@ pub enum Event<'a> {
     FaultEnds(usize),
 }
 
-/// Copies `$value` to the same enum with another type of timer. The variants with a timer come last.
-macro_rules! retyped {
-    ($value:expr, $enum:ident, [$($variant:ident { $($field:ident),* }),* $(,)?], $($timed:tt)*) => {
-        match $value {
-            $($enum::$variant { $($field),* } => $enum::$variant { $($field: Clone::clone($field)),* },)*
-            $($timed)*
-        }
-    };
-}
-
 impl<'a> Event<'a> {
     /// An input to a node of any type.
-    pub fn input<T: Debug>(rank: Rank, input: &'a Input<T>) -> Self {
-        let input = retyped! {
-            input, Input,
-            [
-                Bound { listener, port }, Connected { stream, local },
-                DialFailed { stream, error, at_once }, Accepted { listener, stream, local, remote },
-                AcceptFailed { listener, error }, Read { stream, bytes }, Writable { stream },
-                End { stream }, Broken { stream, error }, DatagramBound { socket, address },
-                Datagram { socket, from, bytes }, CmRequest { listener, qp, local, remote, private },
-                CmEstablished { qp, private }, CmRejected { qp, private }, CmFailed { qp, error },
-                CmDisconnected { qp }, Completion { qp, completion }, Fenced {}, Got { rank, card },
-                Nonce { token, nonce }, Signed { token, mac }, Verified { token, valid },
-                Connect { peers, sends_follow }, Disconnect { peers }, Audit { hung },
-                Send { peer, message },
-            ],
-            Input::Fired(timer) => Input::Fired(timer as &dyn Debug),
-        };
-        Self::Input(rank, input)
+    pub fn input<T: Clone + Debug>(rank: Rank, input: &'a Input<T>) -> Self {
+        let name: &dyn Debug = if let Input::Fired(timer) = input { timer } else { &() };
+        Self::Input(rank, input.clone().map_timer(|_| name))
     }
 
     /// An output of a node of any type.
-    pub fn output<T: Debug>(rank: Rank, output: &'a Output<T>) -> Self {
-        let output = retyped! {
-            output, Output,
-            [
-                Listen { listener, port, backlog }, CloseListener { listener },
-                Dial { stream, peer, to, from }, Write { stream, bytes }, WatchWritable { stream },
-                Shutdown { stream }, Close { stream }, Bind { socket, ip, rdma },
-                SendTo { socket, to, bytes }, CmListen { listener, port },
-                CmConnect { qp, peer, to, from, private, params }, CmAccept { qp, private, params },
-                CmReject { qp, private }, PostReceives { qp, count, size }, PostSend { qp, bytes },
-                CloseQp { qp }, Put { card }, Fence {}, Get { rank }, Nonce { token },
-                Sign { token, data }, Verify { token, data, mac }, Ready {},
-                LinkUp { peer, link, transport }, LinkDown { link }, PeerRestarted { peer },
-                Failed { peer, reason, detail }, Deliver { peer, message }, Warn { peer, detail },
-                Violation { name, detail }, Credits { link, held, granted, starved }, Mark { name },
-            ],
-            Output::SetTimer { timer, after } => {
-                Output::SetTimer { timer: timer as &dyn Debug, after: *after }
-            }
-            Output::CancelTimer { timer } => Output::CancelTimer { timer: timer as &dyn Debug },
+    pub fn output<T: Clone + Debug>(rank: Rank, output: &'a Output<T>) -> Self {
+        let name: &dyn Debug = match output {
+            Output::SetTimer { timer, .. } | Output::CancelTimer { timer } => timer,
+            _ => &(),
         };
-        Self::Output(rank, output)
+        Self::Output(rank, output.clone().map_timer(|_| name))
     }
 }

@@ -38,13 +38,13 @@ pub(crate) trait Traced: Hash + Serialize + Debug {
     fn observed(&self, rank: Option<Rank>) -> Option<Event<'_>>;
 }
 
-impl<T: Hash + Serialize + Debug> Traced for Input<T> {
+impl<T: Hash + Serialize + Debug + Clone> Traced for Input<T> {
     fn observed(&self, rank: Option<Rank>) -> Option<Event<'_>> {
         Some(Event::input(rank?, self))
     }
 }
 
-impl<T: Hash + Serialize + Debug> Traced for Output<T> {
+impl<T: Hash + Serialize + Debug + Clone> Traced for Output<T> {
     fn observed(&self, rank: Option<Rank>) -> Option<Event<'_>> {
         Some(Event::output(rank?, self))
     }

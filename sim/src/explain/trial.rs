@@ -16,7 +16,7 @@ use super::picks::Picks;
 use super::settings::{Values, modelled};
 use super::version::Version;
 use crate::fabric::{Fabric, HostId, Machine, Topology};
-use crate::scenario::error::{Result, ScenarioError};
+use crate::scenario::error::Result;
 use crate::scenario::faults::Effect;
 use crate::scenario::runner::Nodes;
 use crate::scenario::spec::{Limits, NetworkSpec, Spec, WorkloadSpec};
@@ -132,10 +132,7 @@ impl<'a> Bench<'a> {
             Settings::new(Profile::find("tcp", version.profile).expect("a listed profile"));
         settings.backlog = self.cluster.scenario.settings.backlog;
         for (key, value) in modelled(values) {
-            settings
-                .mca
-                .set(&key, &value)
-                .map_err(|error| ScenarioError::new(error.problem, error.help))?;
+            settings.mca.set(&key, &value)?;
         }
         Ok(Setup { version, settings: Shared::new(settings), values: Rc::new(values.clone()) })
     }

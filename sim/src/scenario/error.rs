@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
+use wireup_protocol::mca::McaError;
 use wireup_protocol::text::suggest;
 
 /// A scenario, or a capture that it names, cannot be used.
@@ -23,6 +24,12 @@ struct Details {
 }
 
 pub(crate) type Result<T> = std::result::Result<T, ScenarioError>;
+
+impl From<McaError> for ScenarioError {
+    fn from(error: McaError) -> Self {
+        Self::new(error.problem, error.help)
+    }
+}
 
 impl ScenarioError {
     pub(crate) fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {

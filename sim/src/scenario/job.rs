@@ -56,21 +56,13 @@ pub(crate) fn settings(
                 "write a list as Open MPI does: \"lo,docker0\"",
             ),
         };
-        let set = |text: String| {
-            settings
-                .mca
-                .set(key, &text)
-                .map_err(|error| ScenarioError::new(error.problem, error.help))
-        };
+        let set = |text: String| settings.mca.set(key, &text).map_err(ScenarioError::from);
         text.and_then(set).under(key).under("mca")?;
     }
     if loopback_only {
         settings.iwarp_within_host = true;
         for (key, value) in LOOPBACK_ONLY {
-            settings
-                .mca
-                .set(key, value)
-                .map_err(|error| ScenarioError::new(error.problem, error.help))?;
+            settings.mca.set(key, value)?;
         }
     }
     Ok(settings)
