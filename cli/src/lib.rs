@@ -41,6 +41,7 @@ pub fn main_with(protocols: Protocols) -> ExitCode {
 
 fn execute(own: Option<Protocols>) -> ExitCode {
     signals::survive_file_size_limit();
+    keep_freed_memory();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() => usage.exit(),
@@ -71,6 +72,14 @@ fn status(result: Result<bool, Failure>) -> ExitCode {
         Ok(passed) => ExitCode::from(u8::from(!passed)),
         Err(failure) => failure.report(),
     }
+}
+
+/// glibc hands a run's buffers back to the kernel, and faulting them in for the next run takes half
+/// the time where messages are large. It keeps twice the largest block that it has seen freed.
+fn keep_freed_memory() {
+    let mut block = Vec::<u8>::new();
+    let _ = block.try_reserve_exact(8 << 20);
+    std::hint::black_box(block);
 }
 
 /// Events carry their virtual time and rank, so the wall clock is left out.

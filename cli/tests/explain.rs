@@ -448,3 +448,124 @@ fn the_manual_shows_what_its_command_prints() {
     assert_eq!(status, 1);
     assert_has(&fs::read_to_string(root().join("docs/explain.md")).unwrap(), &summary);
 }
+
+/// Hosts `n1` and up, each with loopback and what `more` gives for its number.
+fn hosts(count: u32, more: impl Fn(u32) -> String) -> TempDir {
+    folder(
+        (1..=count)
+            .map(|n| (format!("n{n}.addr.txt"), format!("lo UNKNOWN 127.0.0.1/8\n{}", more(n)))),
+    )
+}
+
+#[test]
+fn a_fix_takes_neither_a_bmc_link_nor_a_tunnel_for_a_rail() {
+    for (name, net, include) in [
+        ("usb0", "169.254.7", "10.1.0.0/24"),
+        ("enp0s20f0u1u6", "169.254.7", "10.1.0.0/24"),
+        ("tun0", "10.8.0", "10.1.0.0/24"),
+        ("enp1s0f0np0", "169.254.7", "10.1.0.0/24,169.254.7.0/24"),
+        ("usb0", "10.8.0", "10.1.0.0/24,10.8.0.0/24"),
+    ] {
+        let hosts = hosts(2, |n| {
+            format!("eth0 UP 10.1.0.{n}/24\n{name} UP {net}.{n}/24\ndocker0 UP 172.17.0.1/16\n")
+        });
+        let result = json(&mut explain(&hosts, &["--profile", "ompi-4"]));
+        assert_eq!(result["profiles"]["ompi-4"]["fix"]["btl_tcp_if_include"], include, "{name}");
+    }
+}
+
+#[test]
+fn a_made_up_peer_has_the_same_bmc_address_and_is_in_no_node_list() {
+    let host = hosts(1, |_| "eth0 UP 10.1.0.1/24\nidrac UP 169.254.1.2/24\n".into());
+    let result = json(&mut explain(&host, &[]));
+    assert_eq!(result["profiles"]["ompi-4"]["guilty"], json!(["n1-peer/idrac", "n1/idrac"]));
+    assert_has(&result["assumptions"], "(idrac) leads only to the host's own BMC");
+    assert_eq!(result["confirm"], "srun -N 2 -n 2 wireup real cluster.toml --profile ompi-4");
+}
+
+#[test]
+fn what_may_overturn_a_verdict_comes_right_after_it() {
+    let points = hosts(2, |n| format!("eth0 UP 10.1.0.{n}/32\n"));
+    assert_has(&text(&mut explain(&points, &[])).1, "must change.\n\nBut\n  - Routes are missing");
+    let sound = hosts(2, |n| format!("eth0 UP 10.1.0.{n}/24\n"));
+    assert_has(
+        &text(&mut explain(&sound, &["--mca", "pml", "ucx"])).1,
+        "CONNECTS.\n\nBut\n  - With pml set to ucx",
+    );
+    assert_eq!(json(&mut explain(&sound, &[]))["caveats"], json!([]));
+}
+
+#[test]
+fn a_mistyped_address_that_connects_by_a_detour_is_the_pair_to_confirm() {
+    let hosts = hosts(8, |n| {
+        let net = if n == 5 { "10.20.0" } else { "10.2.0" };
+        format!(
+            "eth0 UP 10.1.0.{n}/24\nib0 UP {net}.{n}/24\ndefault via 10.1.0.254 dev eth0\n10.1.0.0/24 dev eth0\n{net}.0/24 dev ib0\n"
+        )
+    });
+    let result = json(&mut explain(&hosts, &["--profile", "ompi-4"]));
+    assert_has(&result["confirm"], "--nodelist=n1,n5 ");
+    assert_has(&result["warnings"], "between n1 and n5, packets from");
+}
+
+#[test]
+fn warnings_and_differences_say_what_matters() {
+    let login = hosts(2, |n| {
+        format!("eth0 UP 10.1.0.{n}/24\n{}", ["", "ib0 UP 10.2.0.1/24\n"][n as usize % 2])
+    });
+    let include = ["--mca", "btl_tcp_if_include", "10.1.0.0/24,10.2.0.0/24"];
+    assert_eq!(json(&mut explain(&login, &include))["warnings"], json!([]));
+    let huge = ["--ranks", "9000", "--ranks-per-host", "1"];
+    assert_has(&json(&mut explain(&login, &huge))["warnings"], "Open MPI asks for no more");
+
+    let cut = hosts(2, |n| format!("eth0 UP 10.1.0.{n}/24\ndefault via 10.1.0.254 dev eth0\n"));
+    assert_has(
+        &json(&mut explain(&cut, &[]))["warnings"],
+        "only a default route was captured on n1, n2",
+    );
+
+    let mtus = folder([9000, 9000, 1500, 4000].iter().zip(1..).map(|(mtu, n)| {
+        (
+            format!("n{n}.addr.txt"),
+            format!("2: eth0: <UP,LOWER_UP> mtu {mtu}\n inet 10.1.0.{n}/24\n"),
+        )
+    }));
+    let classes = &json(&mut explain(&mtus, &[]))["classes"];
+    assert_eq!(classes[1]["differences"], json!(["has eth0 with MTU 1500 and not 9000"]));
+    assert_eq!(classes[2]["differences"], json!(["has eth0 with MTU 4000"]));
+}
+
+#[test]
+fn launchers_output_loses_no_host_in_silence() {
+    let read = |paste: &str| {
+        text(&mut explain(folder([("all.txt", paste)]).path().join("all.txt"), &["--json"]))
+    };
+    let two = "n1: eth0 UP 10.1.0.1/24\nn2: eth0 UP 10.1.0.2/24\n";
+    for complaint in [
+        "pdsh@head: n3: connect: timed out",
+        "clush: n3: exited with exit code 255",
+        "srun: error: n3: task 2: Exited",
+    ] {
+        let (_, told) = read(&format!("{two}{complaint}\n{}\n", complaint.replace("n3", "n2")));
+        assert_has(&told, "no capture from n3, only");
+        assert_eq!(told.matches("no capture").count(), 1, "{told}");
+    }
+
+    let block =
+        |hosts: &str, output: &str| format!("{0}\n{hosts}\n{0}\n{output}\n", "-".repeat(15));
+    let two = block("n1", "eth0 UP 10.1.0.1/24") + &block("n2", "eth0 UP 10.1.0.2/24");
+    let (status, told) = read(
+        &(two.clone()
+            + &block("n[3-4] (2)", "sh: ip: not found")
+            + &block("n1", "10.1.0.0/24 dev eth0")),
+    );
+    assert_eq!(status, 0, "{told}");
+    assert_has(&told, "no capture from n[3-4], only: sh: ip: not found");
+    assert_has(&told, "reaches only its own subnets (n2)");
+    let (status, told) = read(&(two + &block("n[1-2] (2)", "default via 10.1.0.254 dev eth0")));
+    assert_eq!(status, 2);
+    assert_has(&told, "shared by the hosts n[1-2]");
+
+    let task = |task: u32| format!("{task}: n{0}\n{task}: eth0 UP 10.1.0.{0}/24\n", task / 2 + 1);
+    assert_has(&read(&(0..4).map(task).collect::<String>()).1, r#""hosts":["n1","n2"]"#);
+}

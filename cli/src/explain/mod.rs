@@ -69,7 +69,8 @@ pub(crate) fn explain(args: &ExplainArgs) -> Result<bool, Failure> {
     if let Some(out) = &args.out {
         write_file(out, |file| file.write_all(explanation.scenario().to_toml().as_bytes()))?;
     }
-    let confirm = confirmation(&explanation, args.out.as_deref().unwrap_or(Path::new("job.toml")));
+    let confirm =
+        confirmation(&explanation, args.out.as_deref().unwrap_or(Path::new("cluster.toml")));
     if args.json {
         print_json(&Printed { explanation: &explanation, confirm: &confirm })?;
     } else {
@@ -106,10 +107,12 @@ fn confirmation(explanation: &Explanation, file: &Path) -> String {
     let mut hosts =
         explanation.profiles[profile].between.each_ref().map(|host| quoted(host)).to_vec();
     hosts.dedup();
+    let is_task = |host: &str| host.strip_prefix("task").is_some_and(|n| n.parse::<u32>().is_ok());
+    let is_made_up = hosts.iter().any(|host| is_task(host) || host.ends_with("-peer"));
+    let nodes = if is_made_up { String::new() } else { format!(" --nodelist={}", hosts.join(",")) };
     format!(
-        "srun -N {} -n 2 --nodelist={} wireup real {} --profile {profile}",
+        "srun -N {} -n 2{nodes} wireup real {} --profile {profile}",
         hosts.len(),
-        hosts.join(","),
         quoted(&file.to_string_lossy())
     )
 }

@@ -22,6 +22,7 @@ pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> 
         lines.extend(headlines.map(|(versions, text)| format!("Open MPI {versions}: {text}")));
         lines.extend(shared);
     }
+    section(&mut lines, "But", explanation.caveats.iter().map(|it| wrapped("  - ", it)));
     let causes = grouped(&verdicts, |verdict| verdict.cause.clone());
     let label =
         |versions: &str, of: usize| if of > 1 { format!(" ({versions})") } else { String::new() };
@@ -55,7 +56,7 @@ pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> 
     let title = if saved {
         "To confirm on the cluster"
     } else {
-        "To confirm on the cluster, add `--out job.toml` and then run"
+        "To confirm on the cluster, add `--out cluster.toml` and then run"
     };
     section(&mut lines, title, [format!("  {confirm}")]);
     lines.join("\n") + "\n"

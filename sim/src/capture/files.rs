@@ -72,13 +72,17 @@ pub(crate) fn gather(paths: &[&Path], warnings: &mut Vec<String>) -> Result<Vec<
             let known = hosts
                 .entry(name.to_lowercase())
                 .or_insert_with(|| (file.path.clone(), Capture::default()));
-            merge(known, capture, &file.path)?;
+            // Tasks that share a host print the same.
+            if !(capture.is_task && known.1.is_task && known.0 == file.path) {
+                merge(known, capture, &file.path)?;
+            }
             at_most(hosts.len() as u64, MAX_HOSTS, "hosts")?;
         }
     }
-    warnings.extend(silent.into_iter().map(|(name, path, said)| {
-        format!("{} has no capture from {name}, only: {said}", path.display())
-    }));
+    let is_heard = |name: &str| hosts.contains_key(&name.to_lowercase());
+    warnings.extend(silent.into_iter().filter(|(name, ..)| !is_heard(name)).map(
+        |(name, path, said)| format!("{} has no capture from {name}, only: {said}", path.display()),
+    ));
     let mut hosts: Vec<_> = hosts.into_values().collect();
     hosts.sort_by(|a, b| a.1.name.cmp(&b.1.name));
     let mut seen = BTreeSet::new();
@@ -88,7 +92,7 @@ pub(crate) fn gather(paths: &[&Path], warnings: &mut Vec<String>) -> Result<Vec<
         let host = finish(capture).map_err(|error| error.in_file(Some(&path), ""))?;
         let addresses: Vec<_> =
             host.spec.interfaces.iter().map(|interface| interface.addrs.clone()).collect();
-        // Tasks that share a host print the same.
+        // Tasks that do not name their host are told apart by its addresses.
         if !is_task || seen.insert(addresses) {
             captured.push(host);
         }

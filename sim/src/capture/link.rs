@@ -12,6 +12,7 @@ use crate::scenario::hosts::{check_name, is_host_only_name};
 use crate::scenario::spec::{InterfaceSpec, RouteSpec};
 
 const MAX_LINKS: u64 = 1024;
+const BMC_PREFIXES: [&str; 4] = ["usb", "enx", "idrac", "bmc"];
 
 /// The command that showed an interface. Each leaves out something else.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -176,6 +177,19 @@ impl Link {
         }
     }
 
+    /// Whether it is the USB link to the host's own management controller. A self-assigned address
+    /// alone does not show that, since directly cabled hosts have them too.
+    fn leads_to_bmc(&self) -> bool {
+        let name = &*self.ifname;
+        let is_usb_path = name.starts_with("enp") && name.contains('u');
+        let is_usb = is_usb_path || BMC_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        let ipv4 = self.addr_info.iter().filter_map(|info| match info.local? {
+            IpAddr::V4(ip) => Some(ip),
+            IpAddr::V6(_) => None,
+        });
+        is_usb && ipv4.map(|ip| ip.is_link_local()).min() == Some(true)
+    }
+
     fn to_spec(&self, all: &[Self], routes: &[RouteSpec]) -> Result<InterfaceSpec> {
         let mut addrs = Vec::new();
         for info in &self.addr_info {
@@ -196,7 +210,7 @@ impl Link {
             let label = info.label.as_ref().filter(|label| **label != self.ifname);
             addrs.push(label.map_or(net.to_string(), |label| format!("{net} {label}")));
         }
-        let bridge = self.is_host_only_bridge(all);
+        let bridge = self.is_host_only_bridge(all) || self.leads_to_bmc();
         let usual_mtu = if self.ifname == "lo" { 65536 } else { 1500 };
         let (up, carrier) = self.state(routes);
         Ok(InterfaceSpec {

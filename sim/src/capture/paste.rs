@@ -33,6 +33,14 @@ impl<'a> Line<'a> {
         json::opens(self.text) || addr::is_heading(&words) || route::is_route(&words)
     }
 
+    /// The host that pdsh, clush or srun complains of, and the complaint.
+    fn complaint(&self) -> Option<(&'a str, Self)> {
+        let (launcher, rest) = self.text.split_once(": ")?;
+        let (host, text) = rest.trim_start_matches("error: ").split_once(": ")?;
+        let is_launcher = ["clush", "srun"].contains(&launcher) || launcher.starts_with("pdsh@");
+        (is_launcher && !host.contains(' ')).then_some((host, Self { text, ..*self }))
+    }
+
     /// The `node1` of pdsh or the `1` of `srun -l`, and the rest.
     fn label(&self) -> Option<(&'a str, Self)> {
         let (first, rest) = self.text.split_once(char::is_whitespace).unwrap_or((self.text, ""));
@@ -110,17 +118,24 @@ pub(super) fn sections(text: &str) -> Result<Vec<Section<'_>>> {
     let is_labelled = |line: &Line| {
         line.label().is_some_and(|(_, rest)| rest.opens_output()) && !line.opens_output()
     };
-    if lines.iter().any(is_labelled) { by_label(&lines) } else { Ok(by_host(lines)) }
+    if lines.iter().any(is_labelled) {
+        return by_label(&lines);
+    }
+    Ok(by_frame(&lines)?.unwrap_or_else(|| by_host(lines)))
 }
 
 fn by_label<'a>(lines: &[Line<'a>]) -> Result<Vec<Section<'a>>> {
     let mut hosts: BTreeMap<&str, Vec<Line>> = BTreeMap::new();
     let mut began = false;
-    let mut titles = BTreeSet::new();
+    let (mut titles, mut complaints) = (BTreeSet::new(), Vec::new());
     for line in lines {
         if line.opens_output() || addr::has_address(&line.words()) {
             let help = "keep the output of pdsh or `srun -l` in a file of its own";
             return Err(line.error("this line names no host, though others do", help));
+        }
+        if let Some((host, complaint)) = line.complaint() {
+            complaints.push((host, complaint));
+            continue;
         }
         let Some((label, rest)) = line.label().filter(|(_, rest)| !rest.text.is_empty()) else {
             continue;
@@ -129,10 +144,12 @@ fn by_label<'a>(lines: &[Line<'a>]) -> Result<Vec<Section<'a>>> {
         if !began && label.starts_with(char::is_uppercase) {
             titles.insert(label);
         }
-        // The launcher's own complaints are kept, since they tell of a host that is missing.
         hosts.entry(label).or_default().push(rest);
     }
     hosts.retain(|label, lines| !titles.contains(label) || lines.iter().any(Line::opens_output));
+    for (host, complaint) in complaints {
+        hosts.entry(host).or_insert_with(|| vec![complaint]);
+    }
     let section = |(label, lines): (&str, Vec<Line<'a>>)| {
         let is_task = label.bytes().all(|byte| byte.is_ascii_digit());
         // As from: srun -l sh -c 'hostname; ip addr'
@@ -145,6 +162,41 @@ fn by_label<'a>(lines: &[Line<'a>]) -> Result<Vec<Section<'a>>> {
         Section { name: Some(name), is_task, lines }
     };
     Ok(hosts.into_iter().map(section).collect())
+}
+
+/// The blocks of `clush -b` and `dshbak`, if there are several. Each has its hosts between two rules.
+fn by_frame<'a>(lines: &[Line<'a>]) -> Result<Option<Vec<Section<'a>>>> {
+    let is_rule = |line: &Line| {
+        matches!(line.text.len(), 15 | 16) && line.text.bytes().all(|byte| byte == b'-')
+    };
+    let mut blocks: BTreeMap<Option<&str>, Vec<Line>> = BTreeMap::new();
+    let (mut rest, mut hosts) = (lines, None);
+    loop {
+        rest = match rest {
+            [above, title, below, rest @ ..] if is_rule(above) && is_rule(below) => {
+                hosts = title.text.split(' ').next();
+                rest
+            }
+            [line, rest @ ..] => {
+                blocks.entry(hosts).or_default().push(*line);
+                rest
+            }
+            [] => break,
+        };
+    }
+    blocks.retain(|hosts, lines| hosts.is_some() || lines.iter().any(Line::opens_output));
+    if blocks.keys().flatten().count() < 2 {
+        return Ok(None);
+    }
+    let section = |(hosts, lines): (Option<&str>, Vec<Line<'a>>)| {
+        let group = hosts.filter(|hosts| !is_host_name(hosts));
+        if let Some((group, line)) = group.zip(lines.iter().find(|line| line.opens_output())) {
+            let help = "leave out the -b of clush or the -c of dshbak, so that each host has its own lines";
+            return Err(line.error(format!("this output is shared by the hosts {group}"), help));
+        }
+        Ok(Section { name: hosts.map(str::to_owned), is_task: false, lines })
+    };
+    blocks.into_iter().map(section).collect::<Result<_>>().map(Some)
 }
 
 /// A session in which several hosts were visited is parted at its prompts, or else at its titles.
@@ -176,7 +228,7 @@ fn parted<'a>(
     (hosts.len() > 1).then(|| hosts.into_iter().map(section).collect())
 }
 
-/// The name in a line such as `== n1 ==`, or in dshbak's frame, that stands above `ip`'s loopback.
+/// The name in a line such as `== n1 ==`,  that stands above `ip`'s loopback.
 fn title_host<'a>(lines: &[Line<'a>]) -> Option<&'a str> {
     let bare = |line: &Line<'a>| line.text.trim_matches(|c| " -=#*:<".contains(c));
     let name = Some(bare(&lines[0])).filter(|name| is_host_name(name))?;

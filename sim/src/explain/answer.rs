@@ -18,6 +18,8 @@ pub struct Explanation {
     pub passed: bool,
     /// By profile.
     pub profiles: BTreeMap<String, Verdict>,
+    /// What may well make the verdicts wrong.
+    pub caveats: Vec<String>,
     /// The hosts, by likeness. The largest class is first.
     pub classes: Vec<Class>,
     /// The MCA parameters that were applied.

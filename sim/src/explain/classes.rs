@@ -18,6 +18,7 @@ use crate::scenario::hosts::is_host_only_name;
 const FEW_HOSTS: usize = 6;
 /// With no more classes than this, each meets every other.
 const FEW_CLASSES: usize = 16;
+const WITH_MTU: &str = " with MTU ";
 
 /// What Open MPI or the network can tell of a host, without the host's own numbers.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,7 +106,17 @@ fn shown(cluster: &Cluster, by_traits: &BTreeMap<Traits, Vec<usize>>) -> Vec<Cla
     let class = |((own, order), hosts): &((&BTreeSet<String>, &Vec<String>), Vec<usize>)| {
         let mut differences: Vec<String> =
             own.difference(usual).map(|it| format!("has {it}")).collect();
-        differences.extend(usual.difference(own).map(|it| format!("lacks {it}")));
+        differences.extend(usual.difference(own).filter_map(|it| {
+            match it.split_once(WITH_MTU).filter(|(name, _)| order.iter().any(|own| own == name)) {
+                None => Some(format!("lacks {it}")),
+                Some((name, _))
+                    if own.iter().any(|it| it.starts_with(&format!("{name}{WITH_MTU}"))) =>
+                {
+                    None
+                }
+                Some((name, usual)) => Some(format!("has {name}{WITH_MTU}1500 and not {usual}")),
+            }
+        }));
         // A route mostly comes and goes with an interface, which says more.
         if differences.iter().any(|it| !it.contains(" a route ")) {
             differences.retain(|it| !it.contains(" a route "));

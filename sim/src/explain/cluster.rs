@@ -15,7 +15,8 @@ use crate::fabric::{HostId, Machine};
 use crate::scenario::error::{Result, fail};
 use crate::scenario::file::read_text;
 use crate::scenario::spec::{
-    ExpectSpec, NetworkSpec, PatternName, ProtocolSpec, Spec, WorkloadSpec,
+    ExpectSpec, InterfaceSpec, NetworkSpec, PatternName, ProtocolSpec, RouteSpec, Spec,
+    WorkloadSpec,
 };
 use crate::scenario::starts_program;
 use crate::scenario::units::{Size, Span};
@@ -34,6 +35,7 @@ pub(super) struct Cluster {
     pub(super) file: Option<PathBuf>,
     /// Whether `rp_filter` was collected or written, and not just assumed.
     pub(super) knows_rp_filter: bool,
+    pub(super) knows_routes: bool,
     /// Those with ranks, in order of name.
     pub(super) hosts: Vec<HostId>,
     /// The addresses that several of them hold, and who does.
@@ -78,7 +80,9 @@ impl Cluster {
         assumptions.push("There is no firewall and no NAT.".to_owned());
         let rp_filter = rp_filter(&captured, assumptions);
         let knows_rp_filter = captured.iter().all(|host| host.extras.is_some());
+        let knows_routes = captured.iter().all(|host| host.has_routes);
         let unseen = unseen(&captured);
+        warnings.extend(cut_tables(&captured));
         let mut spec = Spec {
             format: None,
             description: Some("Inferred by `wireup explain`.".to_owned()),
@@ -109,7 +113,7 @@ impl Cluster {
         }
         let scenario = wiring::complete(Scenario::compile(spec, &Protocols::new())?, assumptions)?;
         assumptions.extend(unseen);
-        Ok(Self { knows_rp_filter, ..Self::new(scenario, None) })
+        Ok(Self { knows_rp_filter, knows_routes, ..Self::new(scenario, None) })
     }
 
     fn new(scenario: Scenario, file: Option<PathBuf>) -> Self {
@@ -123,7 +127,7 @@ impl Cluster {
             own.into_iter().for_each(|ip| shared.entry(ip).or_default().push(host));
         }
         shared.retain(|_, holders| holders.len() > 1);
-        Self { scenario, file, knows_rp_filter: true, hosts, shared }
+        Self { scenario, file, knows_rp_filter: true, knows_routes: true, hosts, shared }
     }
 
     pub(super) fn machine(&self, host: HostId) -> &Machine {
@@ -206,9 +210,38 @@ fn rp_filter(captured: &[Captured], assumptions: &mut Vec<String>) -> u8 {
     strictest
 }
 
+/// An IPv4 subnet comes with a route, so a table without any was most likely filtered.
+fn cut_tables(captured: &[Captured]) -> Option<String> {
+    let is_cut = |host: &&Captured| {
+        let is_default = |route: &RouteSpec| ["default", "0.0.0.0/0"].contains(&&*route.to);
+        let ipv4 = host.spec.routes.iter().filter(|route| !route.to.contains(':'));
+        let mut addrs =
+            host.spec.interfaces.iter().filter(|it| it.name != "lo").flat_map(|it| &it.addrs);
+        ipv4.map(is_default).min() == Some(true)
+            && addrs.any(|addr| addr.contains('.') && !addr.contains("/32"))
+    };
+    let hosts = some_of(captured.iter().filter(is_cut).map(|host| &host.spec.name));
+    (!hosts.is_empty()).then(|| format!("only a default route was captured on {hosts}, so even neighbours are reached through it; save the whole of `ip route`"))
+}
+
 /// What each kind of capture leaves out.
 fn unseen(captured: &[Captured]) -> Vec<String> {
     let mut assumptions = Vec::new();
+    let is_enclosed = |it: &&InterfaceSpec| {
+        it.bridge == Some(true) && it.addrs.iter().any(|addr| addr.starts_with("169.254."))
+    };
+    let enclosed: BTreeSet<&str> = captured
+        .iter()
+        .flat_map(|host| &host.spec.interfaces)
+        .filter(is_enclosed)
+        .map(|it| &*it.name)
+        .collect();
+    if !enclosed.is_empty() {
+        assumptions.push(format!(
+            "A USB link with a 169.254 address ({}) leads only to the host's own BMC.",
+            some_of(enclosed)
+        ));
+    }
     let mut assume = |lacks: &dyn Fn(&Captured) -> bool, what: &str| {
         let hosts: Vec<&str> =
             captured.iter().filter(|host| lacks(host)).map(|host| &*host.spec.name).collect();

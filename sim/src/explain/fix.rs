@@ -25,6 +25,10 @@ const MOST_ITEMS: usize = 24;
 /// The seeds on which a fix must connect, since crossing dials are a race.
 const SEEDS: u64 = 4;
 
+/// How VPNs and the overlays of containers are named.
+const TUNNEL_PREFIXES: [&str; 10] =
+    ["tun", "wg", "tailscale", "zt", "ppp", "flannel", "vxlan", "cilium", "weave", "genev"];
+
 /// Less is better, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
@@ -32,6 +36,8 @@ struct Cost {
     wish: Wish,
     /// Whether it works only by luck, or only if `rp_filter` is as lax as was assumed.
     fragile: bool,
+    /// A tunnel runs over another rail, so it adds nothing.
+    tunnelled: bool,
     rails: Reverse<usize>,
     /// Links whose packets leave by another interface than their address's.
     detours: usize,
@@ -250,10 +256,9 @@ impl Search<'_> {
         for item in items {
             self.cost(settings(&[item]));
             for longer in [[&kept[..], &[item]].concat(), [&[item], &kept[..]].concat()] {
-                if let Some(cost) = self
-                    .cost(settings(&longer))
-                    .filter(|cost| cost.wish <= wish && !cost.fragile && cost.rails < rails)
-                {
+                if let Some(cost) = self.cost(settings(&longer)).filter(|cost| {
+                    cost.wish <= wish && !cost.fragile && !cost.tunnelled && cost.rails < rails
+                }) {
                     (kept, rails) = (longer, cost.rails);
                     break;
                 }
@@ -318,7 +323,7 @@ impl Search<'_> {
             return None;
         }
         let setup = self.bench.setup(self.version, values).ok()?;
-        let (mut wish, mut count, mut detours) = (Wish::Wanted, 0, 0);
+        let (mut wish, mut count, mut detours, mut tunnelled) = (Wish::Wanted, 0, 0, false);
         for trial in &self.trials {
             if !self.bench.connects(trial, &setup, 0) {
                 return None;
@@ -333,7 +338,11 @@ impl Search<'_> {
                 .iter()
                 .flat_map(|rail| rail.holders)
                 .map(|nic| trial.topology().interface(nic));
-            wish = in_use.map(|interface| self.given.wish(interface)).fold(wish, Wish::max);
+            for interface in in_use {
+                wish = wish.max(self.given.wish(interface));
+                tunnelled |=
+                    TUNNEL_PREFIXES.iter().any(|prefix| interface.name.starts_with(prefix));
+            }
         }
         let is_side_effect = |&(key, value): &(&String, &String)| {
             key != INCLUDE && key != EXCLUDE && self.given.values.get(key) != Some(value)
@@ -346,6 +355,7 @@ impl Search<'_> {
         Some(Cost {
             wish,
             fragile: self.trials.iter().any(is_fragile),
+            tunnelled,
             rails: Reverse(count),
             detours,
             side_effects: values.iter().filter(is_side_effect).count(),

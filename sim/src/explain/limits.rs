@@ -77,7 +77,11 @@ pub(super) fn exhausted(
             format!("ephemeral ports could run out: {job}, a host needs up to {ports} on each address, and {limit}; widen net.ipv4.ip_local_port_range")
         }),
         short(connections, &|limits| limits.somaxconn.map(|most| most.min(backlog))).map(|limit| {
-            format!("the listen backlog could overflow: {job}, up to {connections} dials reach a rank at once, and {limit}; net.core.somaxconn raises it as far as {backlog}")
+            let mend = match short(backlog.into(), &|limits| limits.somaxconn) {
+                Some(_) => format!("net.core.somaxconn raises it as far as {backlog}"),
+                None => "Open MPI asks for no more, so only fewer peers at a time help".to_owned(),
+            };
+            format!("the listen backlog could overflow: {job}, up to {connections} dials reach a rank at once, and {limit}; {mend}")
         }),
     ];
     warnings.into_iter().flatten().collect()

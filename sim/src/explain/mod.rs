@@ -90,6 +90,7 @@ impl Question {
             format: Explanation::FORMAT,
             passed: failing.is_none(),
             scenario: cluster.scenario_under(profile, &settings::modelled(&given.values))?,
+            caveats: caveats(&cluster, &given, &profiles),
             profiles,
             classes,
             settings: given.in_force(),
@@ -123,6 +124,17 @@ impl Question {
         warnings.extend(cluster.oddities());
         Ok(cluster)
     }
+}
+
+fn caveats(cluster: &Cluster, given: &Given, profiles: &BTreeMap<String, Verdict>) -> Vec<String> {
+    let pml = given.other_pml.as_ref().map(|pml| {
+        format!(
+            "With pml set to {pml}, Open MPI does not use the TCP transport that is simulated here."
+        )
+    });
+    let is_hopeless = profiles.values().any(|verdict| !verdict.connects() && verdict.fix.is_none());
+    let routes = (is_hopeless && !cluster.knows_routes).then(|| "Routes are missing from the captures, and could change this. Save each host's `ip route` too.".to_owned());
+    pml.into_iter().chain(routes).collect()
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {

@@ -29,6 +29,8 @@ pub(super) struct Given {
     pub(super) values: Values,
     /// Overridden ones too, weakest first.
     pub(super) all: Vec<Setting>,
+    /// A `pml` that has no use for the TCP transport.
+    pub(super) other_pml: Option<String>,
     /// The scenario's file, whose settings no `mpirun` would see.
     scenario: Option<String>,
 }
@@ -85,11 +87,8 @@ impl Given {
                 ignored.insert(setting.key, setting.value);
             }
         }
-        if let Some(pml) =
-            ignored.get("pml").filter(|pml| !pml.starts_with('^') && !pml.contains("ob1"))
-        {
-            warnings.push(format!("with pml set to {pml}, Open MPI does not use the TCP transport that is simulated here"));
-        }
+        given.other_pml =
+            ignored.get("pml").filter(|pml| !pml.starts_with('^') && !pml.contains("ob1")).cloned();
         if ignored.contains_key("reachable") {
             assumptions.push("The profile, and not the parameter `reachable`, says how 5.0 pairs interfaces: `weighted` is ompi-5-weighted.".to_owned());
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use wireup_protocol::job::{LinkInfo, Outcome, RunResult};
 
 use super::blame::account;
-use super::picks::Picks;
+use super::picks::{Picks, rails};
 use super::settings::Given;
 use super::trial::{Bench, OPENINGS, Opening, Setup, Trial, connected};
 use super::version::Version;
@@ -42,7 +42,12 @@ pub(super) fn judge(bench: &Bench, version: Version, given: &Given) -> Result<(V
     let survey = Survey { results: bench.trials.iter().map(run).collect(), setup };
     let failure =
         OPENINGS.into_iter().find_map(|opening| Some((survey.first_failure(opening)?, opening)));
-    let witness = failure.map_or(0, |(at, _)| at);
+    // Where all connect, a pair that does so by a detour is the one to look at.
+    let has_detour = |(trial, [result, _]): (&Trial, &[RunResult; 2])| {
+        rails(trial, result).iter().any(|rail| rail.carriers != rail.holders)
+    };
+    let oddest = || bench.trials.iter().zip(&survey.results).position(has_detour);
+    let witness = failure.map(|(at, _)| at).or_else(oddest).unwrap_or(0);
     let (trial, setup) = (&bench.trials[witness], &survey.setup);
     let picks = Picks::new(bench.cluster, trial, setup);
     let mut verdict = Verdict {

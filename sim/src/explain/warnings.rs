@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use wireup_protocol::host::Interface;
 use wireup_protocol::job::{Outcome, RunResult};
 
 use super::blame::Blame;
 use super::cluster::is_global;
 use super::picks::{Picks, rails};
-use super::settings::{Given, Values, Wish};
+use super::settings::{Given, INCLUDE, Values, Wish};
 use super::trial::{Bench, OPENINGS, Setup, Trial, connected};
 use super::verdict::{Survey, kind};
 use super::version::Version;
@@ -140,7 +141,11 @@ impl Working<'_> {
 
     fn filter_ignored(&self) -> Option<String> {
         (0..2).find_map(|end| {
-            let warning = self.picks.modules[end].as_ref().ok()?.warnings().first()?;
+            // An item that one host lacks is harmless while another matches.
+            let is_included = |it: &Interface| it.up && self.given.wish(it) == Wish::Wanted;
+            let list_holds = self.trial.host(end).interfaces.iter().any(is_included);
+            let warnings = self.picks.modules[end].as_ref().ok()?.warnings();
+            let warning = warnings.iter().find(|it| !(list_holds && it.contains(INCLUDE)))?;
             Some(format!("the job works by luck: on {}, {warning}", self.trial.host(end).name))
         })
     }
@@ -179,9 +184,10 @@ impl Working<'_> {
     fn detour(&self) -> Option<String> {
         let rails = rails(self.trial, self.result);
         let mut ends = rails.iter().flat_map(|rail| rail.holders.into_iter().zip(rail.carriers));
+        let [first, second] = self.trial.names();
         let detour = ends.find(|(holder, carrier)| holder != carrier).map(|(holder, carrier)| {
             format!(
-                "packets from the address of {} really leave by {}",
+                "between {first} and {second}, packets from the address of {} really leave by {}",
                 self.names([holder]),
                 self.names([carrier])
             )
@@ -189,7 +195,6 @@ impl Working<'_> {
         if !self.bench.needs_lax_filter(self.trial, self.setup) {
             return detour;
         }
-        let [first, second] = self.trial.names();
         let why = detour.unwrap_or_else(|| {
             format!("packets between {first} and {second} go one way and come back another")
         });
