@@ -132,7 +132,16 @@ impl Summary {
         summary.add("Failed", result.failures.len(), failures);
         let stuck = result.stuck.iter().map(|s| explained(s.rank, s.peer, &s.detail, &s.cause));
         summary.add("Stuck", result.stuck_count, stuck);
-        let violations = result.violations.iter().map(|v| format!("{}: {}", v.name, v.detail));
+        let violations = result.violations.iter().map(|v| {
+            // Later lines are evidence, such as a program's stderr.
+            let mut lines = v.detail.lines();
+            let text = format!("{}: {}", v.name, lines.next().unwrap_or_default());
+            Item {
+                text,
+                causes: lines.map(|line| line.trim_start().to_owned()).collect(),
+                pair: None,
+            }
+        });
         summary.add("Violations", result.violations.len(), violations);
         summary.sections.iter_mut().for_each(|section| section.trouble = true);
         summary.add_links(host_of, &result.links);
@@ -208,7 +217,7 @@ pub(crate) fn name(rank: Rank, host: Option<&Host>) -> String {
     host.map_or(format!("rank {rank}"), |host| format!("rank {rank} ({})", host.name))
 }
 
-fn replayed(Replay { inputs, cut_short, divergence, .. }: &Replay) -> Vec<String> {
+fn replayed(Replay { recorded_by, inputs, cut_short, divergence, .. }: &Replay) -> Vec<String> {
     let mut lines = match divergence {
         None => vec![format!("{} gave the recorded outputs", count(*inputs, "input"))],
         Some(at) => vec![
@@ -218,6 +227,12 @@ fn replayed(Replay { inputs, cut_short, divergence, .. }: &Replay) -> Vec<String
             format!("replayed: {}", at.replayed.as_deref().unwrap_or("no further output")),
         ],
     };
+    let is_older = divergence.is_some() && recorded_by != env!("CARGO_PKG_VERSION");
+    lines.extend(
+        is_older.then(|| {
+            format!("wireup {recorded_by} made the recording; replay it with that release")
+        }),
+    );
     lines.extend(
         (!cut_short.is_empty()).then(|| format!("logs cut short: rank {}", list(cut_short))),
     );

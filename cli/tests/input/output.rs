@@ -211,3 +211,11 @@ fn a_sweep_under_nohup_outlives_a_hang_up() {
     kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(0));
 }
+
+#[test]
+fn a_programs_last_words_are_shown_line_by_line() {
+    let command = "command = ['sh', '-c', 'echo one >&2; echo two >&2; exit 7']";
+    let ended = Folder::with_job(JOB.replace("name = \"tcp\"", command))
+        .wireup("run job.toml --allow-exec");
+    assert!(ended.stdout.contains("\n    - stderr: one\n    - stderr: two\n"), "{ended:?}");
+}

@@ -35,7 +35,7 @@ fn a_replay_gives_the_recorded_outputs_and_the_same_result() {
         let live = job.run("real job.toml --local --json --record log").assert_links(6);
         let mut again = job.run(REPLAY).assert_links(6);
         let inputs = (0..4).flat_map(|rank| job.log(rank)).filter(|l| l.get("input").is_some());
-        let expected = json!({ "inputs": inputs.count(), "cut_short": [], "divergence": null });
+        let expected = json!({ "recorded_by": env!("CARGO_PKG_VERSION"), "inputs": inputs.count(), "cut_short": [], "divergence": null });
         assert_eq!(again.as_object_mut().unwrap().remove("replay"), Some(expected));
         assert_eq!(again, live);
     }
@@ -63,7 +63,7 @@ fn a_log_cut_in_any_line_replays_as_far_as_it_goes() {
         job.write(name, before.clone() + &line[..line.len() / 2]);
         let result: Value = serde_json::from_str(&job.run(REPLAY).stdout).unwrap();
         let inputs = inputs(KEPT[1].1) + inputs(&before);
-        let expected = json!({ "inputs": inputs, "cut_short": [1], "divergence": null });
+        let expected = json!({ "recorded_by": "0.1.0", "inputs": inputs, "cut_short": [1], "divergence": null });
         assert_eq!(result["replay"], expected);
         before += line;
     }
@@ -77,6 +77,34 @@ fn an_altered_log_diverges_at_the_altered_line() {
     assert_eq!([&divergence["rank"], &divergence["line"]], [1, line]);
     let says_altered = |side: &str| divergence[side].as_str().unwrap().contains("altered");
     assert!(says_altered("recorded") && !says_altered("replayed"), "{divergence}");
+}
+
+#[test]
+fn other_wording_is_no_divergence() {
+    let job = kept();
+    let logs = [0, 1].map(|rank| job.read(&log_of(rank)));
+    assert!(logs.concat().contains("never dials again"));
+    for (rank, log) in (0..).zip(logs) {
+        job.write(
+            &log_of(rank),
+            log.replace("never dials", "will not dial")
+                .replace("[\"ready\"", "[{\"mark\":{\"name\":\"gone\"}},\"ready\""),
+        );
+    }
+    assert_eq!(job.run(REPLAY).assert_links(1), kept().run(REPLAY).assert_links(1));
+}
+
+#[test]
+fn a_divergence_invents_no_finding_and_names_the_release() {
+    let job = kept();
+    job.write(&log_of(1), KEPT[2].1.replacen("{\"dial\":{", "{\"dial\":{\"altered\":1,", 1));
+    job.write(HEADER, KEPT[0].1.replace("0.1.0", "0.0.9"));
+    let result = job.run(REPLAY).json(1);
+    assert_eq!(
+        [&result["outcome"], &result["violations"], &result["stuck"]],
+        [&json!("error"), &json!([]), &json!([])]
+    );
+    assert!(job.run("replay log").stdout.contains("wireup 0.0.9 made the recording"));
 }
 
 #[test]

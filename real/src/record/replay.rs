@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use wireup_protocol::job::{Order, Report, Verdict};
 use wireup_protocol::observe::{Event, Observer};
 use wireup_protocol::{Node, Rank, Reason};
@@ -35,6 +35,8 @@ pub struct Recording {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Replay {
+    /// The version of wireup that made the recording.
+    pub recorded_by: String,
     /// How many inputs were replayed.
     pub inputs: u64,
     /// The ranks whose logs are missing, or end before the job did.
@@ -133,8 +135,9 @@ impl Recording {
         job: &Job<N>,
         observer: &mut Observer<'_>,
     ) -> Result<(RealResult, Replay), Error> {
-        let (mut verdict, mut replay) = (Verdict::new(&job.workload), Replay::default());
-        let (mut members, mut turns_done) = (Vec::new(), Vec::new());
+        let mut verdict = Verdict::new(&job.workload);
+        let mut replay = Replay { recorded_by: self.header.wireup.clone(), ..Replay::default() };
+        let (mut members, mut turns_done, mut unfinished) = (Vec::new(), Vec::new(), Vec::new());
         for rank in (0..job.workload.size()).map(Rank) {
             let mut player = Player {
                 job,
@@ -145,8 +148,17 @@ impl Recording {
                 reports: Vec::new(),
                 last: (0, Value::Null),
             };
-            if !player.play(&log_file(&self.folder, rank), &mut replay)? {
-                replay.cut_short.push(rank);
+            match player.play(&log_file(&self.folder, rank), &mut replay)? {
+                Played::Whole => {}
+                Played::CutShort => {
+                    replay.cut_short.push(rank);
+                    unfinished.push((rank, Reason::Crashed, "its log ends before the job did"));
+                }
+                Played::Diverged => unfinished.push((
+                    rank,
+                    Reason::Protocol,
+                    "its replay diverges, so the rest of its log is not judged",
+                )),
             }
             let (done, others): (Vec<_>, _) =
                 player.reports.into_iter().partition(|report| *report == Report::Done);
@@ -163,12 +175,32 @@ impl Recording {
             turns_done[turn.from.index()] -= 1;
             verdict.report(turn.from, Report::Done);
         }
-        for &rank in replay.cut_short.iter().filter(|_| !verdict.is_done()).collect::<Vec<_>>() {
-            let detail = "its log ends before the job did".to_owned();
-            verdict.report(rank, Report::Failed { peer: None, reason: Reason::Crashed, detail });
+        if !unfinished.is_empty() {
+            // The ranks stand at different times, so the ends of a link need not agree.
+            let accounts = members.iter_mut().filter_map(|member| member.account.as_mut());
+            accounts.flat_map(|account| &mut account.links).for_each(|link| link.at_rest = false);
+        }
+        if !verdict.is_done() {
+            for (rank, reason, detail) in unfinished {
+                verdict.report(rank, Report::Failed { peer: None, reason, detail: detail.into() });
+            }
         }
         Ok((conclude(verdict, members, &job.rules()), replay))
     }
+}
+
+enum Played {
+    Whole,
+    CutShort,
+    Diverged,
+}
+
+/// What of a step's outputs must be as recorded. Another release may word and mark things otherwise.
+fn deeds(mut outputs: Vec<Value>) -> Vec<Value> {
+    outputs.retain(|output| output.get("mark").or(output.get("warn")).is_none());
+    let fields = outputs.iter_mut().filter_map(Value::as_object_mut).flat_map(Map::values_mut);
+    fields.filter_map(Value::as_object_mut).for_each(|fields| _ = fields.remove("detail"));
+    outputs
 }
 
 struct Player<'a, N: Node> {
@@ -183,13 +215,13 @@ struct Player<'a, N: Node> {
 }
 
 impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
-    /// Says whether the log was whole. After a divergence the rest of it means nothing.
-    fn play(&mut self, path: &Path, replay: &mut Replay) -> Result<bool, Error> {
+    /// After a divergence the rest of the log means nothing.
+    fn play(&mut self, path: &Path, replay: &mut Replay) -> Result<Played, Error> {
         let mut reader = match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Played::CutShort),
             file => BufReader::new(file.map_err(|error| damaged(path, error))?),
         };
-        let (mut ending, mut diverged) = (None, false);
+        let (mut ending, mut played) = (None, Played::CutShort);
         // A message is written in hex.
         let longest =
             MAX_TEXT + 2 * *self.job.workload.messages().iter().max().unwrap_or(&0) as u64;
@@ -212,7 +244,7 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
             check_format(value["start"]["format"].as_u64(), path)?;
             let difference = match serde_json::from_value(value).map_err(|error| on_line(&error))? {
                 Line::End { ending: how, .. } => {
-                    ending = Some(how);
+                    (ending, played) = (Some(how), Played::Whole);
                     break;
                 }
                 line => self.step(line, replay).map_err(|problem| on_line(&problem))?,
@@ -229,7 +261,7 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
                         at,
                     });
                 }
-                diverged = true;
+                played = Played::Diverged;
                 break;
             }
         }
@@ -239,7 +271,7 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
             self.member.account =
                 Some(process.end(ending.unwrap_or(Ending { hung: true, settled: false })));
         }
-        Ok(ending.is_some() || diverged)
+        Ok(played)
     }
 
     /// Returns the first output that differs, as recorded and as replayed.
@@ -275,7 +307,8 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
                 process.handle(at, typed);
             }
             (Line::Outputs(recorded), Some(process)) => {
-                let replayed: Vec<Value> = process.outputs().iter().map(summarise).collect();
+                let replayed = deeds(process.outputs().iter().map(summarise).collect());
+                let recorded = deeds(recorded);
                 let at = Duration::from_nanos(self.last.0);
                 for output in process.outputs() {
                     (self.observer)(at, Event::output(self.rank, output));

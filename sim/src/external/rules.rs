@@ -76,6 +76,7 @@ fn peer_of(output: &Output<String>) -> Option<Rank> {
         | Output::CmConnect { peer, .. }
         | Output::LinkUp { peer, .. }
         | Output::PeerRestarted { peer }
+        | Output::Get { rank: peer }
         | Output::Deliver { peer, .. } => Some(peer),
         Output::Failed { peer, .. } | Output::Warn { peer, .. } => peer,
         _ => None,

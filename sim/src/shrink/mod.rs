@@ -99,7 +99,8 @@ impl Search {
         loop {
             while self.pass(0) {}
             let size = u64::from(self.best.size());
-            if !self.pass((1000 / (size * size)).min(60)) {
+            // A schedule leaves nothing to the seed.
+            if self.best.spec.schedule.is_some() || !self.pass((1000 / (size * size)).min(60)) {
                 return;
             }
         }

@@ -16,7 +16,7 @@ use crate::scenario::units::{Size, Span};
 /// scenario is always simpler, so the search ends.
 type Step = fn(&Scenario, usize) -> Option<Spec>;
 
-pub(super) const ALL: [Step; 13] = [
+pub(super) const ALL: [Step; 14] = [
     drop_faults,
     hosts::fewer_of_a_kind,
     hosts::drop_host,
@@ -30,6 +30,7 @@ pub(super) const ALL: [Step; 13] = [
     drop_own_setting,
     simpler_fault,
     drop_pairs,
+    drop_steps,
 ];
 
 fn edited(scenario: &Scenario, edit: impl FnOnce(&mut Spec) -> Option<()>) -> Option<Spec> {
@@ -52,6 +53,11 @@ fn drop_part<T>(items: &mut Vec<T>, n: usize) -> Option<()> {
 
 fn drop_faults(scenario: &Scenario, n: usize) -> Option<Spec> {
     edited(scenario, |spec| drop_part(&mut spec.faults, n))
+}
+
+/// A smaller job has left some of a schedule's steps with nothing to do.
+fn drop_steps(scenario: &Scenario, n: usize) -> Option<Spec> {
+    edited(scenario, |spec| drop_part(&mut spec.schedule.as_mut()?.steps, n))
 }
 
 /// The default is one small message, which reads better than none.

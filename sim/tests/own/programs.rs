@@ -112,9 +112,10 @@ fn each_misbehaviour_is_a_finding_and_leaves_no_process() {
         format!("out='{}'", dial(4_000_000_000u32, 0)),
         format!("out='{0},{0}'", dial(0, 0)),
         format!("out='{}'", dial(0, 2)),
+        r#"out='{"get":{"rank":99}}'"#.to_owned(),
         r#"out='{"post-receives":{"qp":0,"count":4000000000,"size":1}}'"#.to_owned(),
         "exec cat /dev/zero".to_owned(),
-        r#"out="{\"get\":{\"rank\":$(grep -n "^$$\$" pids | cut -d: -f1)}}""#.to_owned(),
+        r#"out="{\"nonce\":{\"token\":$(grep -n "^$$\$" pids | cut -d: -f1)}}""#.to_owned(),
     ];
     let findings = cases.map(|fenced| {
         let script = Script::new(REUSABLE, &fenced);
@@ -158,12 +159,15 @@ fn each_misbehaviour_is_a_finding_and_leaves_no_process() {
         printed: {"step":1,"outputs":[{"dial":{"stream":0,"peer":2,"to":"10.0.0.1:1"}}]}
         problem: there is no rank 2
     program-junk: rank 0: the program gave a bad number on `fenced`
+        printed: {"step":1,"outputs":[{"get":{"rank":99}}]}
+        problem: there is no rank 99
+    program-junk: rank 0: the program gave a bad number on `fenced`
         printed: {"step":1,"outputs":[{"post-receives":{"qp":0,"count":4000000000,"size":1}}]}
         problem: qp 0 has over 65536 receives posted
     program-junk: rank 0: the program flooded its output on `fenced`
     program-nondeterministic: rank 0: the program gave two answers on `fenced`
-        one process: {"step":1,"outputs":[{"get":{"rank":1}}]}
-        another: {"step":1,"outputs":[{"get":{"rank":2}}]}
+        one process: {"step":1,"outputs":[{"nonce":{"token":1}}]}
+        another: {"step":1,"outputs":[{"nonce":{"token":2}}]}
         help: look for a clock, a random number, a hash order, or state that outlives `start`
     "#);
 }
