@@ -17,6 +17,7 @@ pub mod observe;
 pub mod pairing;
 pub mod psm;
 pub mod selection;
+#[doc(hidden)]
 pub mod text;
 
 mod blocking;

@@ -32,6 +32,7 @@ impl Scenario {
 
     /// Every host, routers included, in the order of their ranks. With each come its number of
     /// ranks and, for each interface, a number for the segment that it is plugged into.
+    #[doc(hidden)]
     pub fn cabling(&self) -> impl Iterator<Item = (&Host, u32, Vec<Option<u32>>)> {
         self.topology.machines.iter().map(|machine| {
             let segments = machine.sockets.iter().map(|socket| socket.segment).collect();

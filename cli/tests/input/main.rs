@@ -8,3 +8,4 @@ mod folder;
 mod forms;
 mod limits;
 mod output;
+mod stored;

@@ -1,8 +1,6 @@
 //! The application that runs on top of a protocol, and the judgement of how it went.
 //!
-//! A driver gives each rank a [`Worker`], which plays that rank's part in the [`Workload`]. What
-//! workers and nodes [`Report`] goes to one [`Verdict`], which ends in a [`RunResult`]. Simulated
-//! and real runs share all of it.
+//! Simulated and real runs share the [`Workload`], and both end in a [`RunResult`].
 
 mod expect;
 mod links;
@@ -12,8 +10,13 @@ mod worker;
 mod workload;
 
 pub use expect::Expect;
-pub use links::LinkEnd;
 pub use result::{Failure, LinkInfo, Outcome, RunResult, Stuck, Violation, Warning};
-pub use verdict::{Ending, Report, Verdict};
-pub use worker::{Awaited, Worker};
-pub use workload::{Order, Pattern, Turn, Workload};
+pub use workload::{Order, Pattern, Workload};
+// For wireup's own drivers. Each rank has a worker, and what workers report goes to one verdict.
+#[doc(hidden)]
+pub use {
+    links::LinkEnd,
+    verdict::{Ending, Report, Verdict},
+    worker::{Awaited, Worker},
+    workload::Turn,
+};

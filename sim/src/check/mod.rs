@@ -249,3 +249,6 @@ fn conclude(space: &Space, record: Record, bounds: &Bounds) -> Result<CheckResul
         counterexample,
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,52 @@
+//! Stored counterexamples hold the names of steps, so no wording may change or go.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::dice::Keys;
+
+/// The steps that are possible along some random walks, with every number as `N`.
+fn wordings(file: &str, profile: &str) -> BTreeSet<String> {
+    let path = format!("{}/../scenarios/{file}.toml", env!("CARGO_MANIFEST_DIR"));
+    let scenario = Scenario::load(path).unwrap().with_profile(profile).unwrap();
+    let mut bounds = Bounds { faults: 2, splits: 2, timeouts: 1, ..Bounds::default() };
+    bounds.fault_kinds.extend(["stranger", "pause", "link-down", "firewall"].map(String::from));
+    let mut found = BTreeSet::new();
+    for seed in 0..60 {
+        let (scenario, allowance) =
+            menu::prepare(&scenario, &Bounds { faults: seed % 3, ..bounds.clone() }).unwrap();
+        let space = Space { scenario, allowance, hurries: false, pulse: Pulse::default() };
+        let (mut position, mut dice) = (space.start(), Keys::new(seed.into()).flows);
+        for _ in 0..150 {
+            let steps = position.steps();
+            let Some(last) = steps.len().checked_sub(1) else { break };
+            for &step in &steps {
+                let mut name: Vec<char> =
+                    position.name(step).replace(char::is_numeric, "N").chars().collect();
+                name.dedup_by(|a, b| *a == 'N' && *b == 'N');
+                found.insert(name.into_iter().collect());
+            }
+            // Faults come last, and would all be spent before the job began.
+            let most = if dice.up_to(9) == 0 { last } else { last.min(1) };
+            position.take(steps[dice.up_to(most as u64) as usize]);
+        }
+    }
+    found
+}
+
+#[test]
+fn steps_keep_their_wording() {
+    let jobs = [
+        ("check/tcp", "robust"),
+        ("check/tcp", "ompi-4"),
+        ("check/cts", "robust"),
+        ("check/psm", "robust"),
+        ("mpich-v/crossed-dial", "mpich-v"),
+        ("interfaces/docker0", "ompi-4"),
+    ];
+    let found: BTreeSet<_> =
+        jobs.iter().flat_map(|(file, profile)| wordings(file, profile)).collect();
+    let lost: Vec<_> =
+        include_str!("step-names.txt").lines().filter(|&name| !found.contains(name)).collect();
+    assert!(lost.is_empty(), "{lost:#?}");
+}
