@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
+use wireup_protocol::text::file_argument;
 
 use crate::exit::Failure;
 use crate::output::{print, print_json, write_file, write_new_file};
@@ -45,7 +46,7 @@ pub(crate) fn init(args: &InitArgs) -> Result<bool, Failure> {
     if args.json {
         print_json(&json!({ "format": 1, "written": name }))?;
     } else {
-        let path = if name.starts_with('-') { format!("./{name}") } else { name.to_string() };
+        let path = file_argument(&name);
         let command = shlex::try_join([protocols::program(), "run", &path]).unwrap_or_default();
         print(&format!("wrote {name}; next: {command}\n"))?;
     }

@@ -287,6 +287,13 @@ fn the_saved_scenario_reproduces_the_verdict() {
     }
 }
 
+#[test]
+fn a_saved_scenario_is_not_named_like_a_flag() {
+    let out = tempfile::tempdir().unwrap();
+    let result = json(explain(recording("two-rails"), &["--out=-job.toml"]).current_dir(&out));
+    assert_has(&result["confirm"], "wireup real ./-job.toml --profile");
+}
+
 fn thousand_hosts(odd: &str) -> TempDir {
     folder((0..1000).map(|n| {
         let (host, high, low) = (format!("{}.{}", n / 250, n % 250 + 1), 100 + n / 250, n % 250);

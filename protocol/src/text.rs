@@ -43,6 +43,11 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// A file's name as a suggested command must spell it, so that it is not taken for a flag.
+pub fn file_argument(name: &str) -> String {
+    if name.starts_with('-') { format!("./{name}") } else { name.to_owned() }
+}
+
 /// A duration to about three digits, in the unit that suits it.
 pub fn duration(duration: Duration) -> String {
     let nanos = duration.as_nanos() as f64;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::Serialize;
+use wireup_protocol::text::file_argument;
 use wireup_sim::Engine;
 use wireup_sim::explain::{Explanation, Question};
 
@@ -113,6 +114,6 @@ fn confirmation(explanation: &Explanation, file: &Path) -> String {
     format!(
         "srun -N {} -n 2{nodes} wireup real {} --profile {profile}",
         hosts.len(),
-        quoted(&file.to_string_lossy())
+        quoted(&file_argument(&file.to_string_lossy()))
     )
 }

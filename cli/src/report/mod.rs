@@ -18,6 +18,7 @@ mod topology;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use wireup_protocol::text::file_argument;
 use wireup_sim::Scenario;
 
 use self::cluster::Cluster;
@@ -131,8 +132,7 @@ impl ReportArgs {
 
     /// Without `--out`, so that the page does not depend on its own name.
     fn command(&self) -> String {
-        let file = self.file.to_string_lossy();
-        let file = if file.starts_with('-') { format!("./{file}") } else { file.into_owned() };
+        let file = file_argument(&self.file.to_string_lossy());
         let flags = [
             ("--seed", self.seed.map(|seed| seed.to_string())),
             ("--profile", self.common.profile.clone()),

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 use wireup_protocol::job::Outcome;
-use wireup_protocol::text::{count, list};
+use wireup_protocol::text::{count, file_argument, list};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::progress::Entry;
@@ -165,8 +165,7 @@ impl Entry {
     }
 
     fn replay(&self, program: &str, seed: u64) -> String {
-        let file =
-            if self.name.starts_with('-') { format!("./{}", self.name) } else { self.name.clone() };
+        let file = file_argument(&self.name);
         let seed = seed.to_string();
         let words = [program, "run", &file, "--seed", &seed]
             .into_iter()
