@@ -147,6 +147,18 @@ fn damage_is_an_error_that_names_its_place() {
     kept().run("replay nowhere").assert_error(2, "nowhere/job.json");
 }
 
+/// Found by fuzzing: MPICH-V's table of sockets grew to the handle, and memory ran out.
+#[test]
+fn a_huge_handle_is_refused() {
+    let accepted = r#""accepted":{"listener":0,"stream":1,"#;
+    for huge in [
+        r#""accepted":{"listener":0,"stream":4294967295,"#,
+        r#""cm-request":{"listener":0,"qp":4294967295,"private":"","#,
+    ] {
+        altered(&log_of(0), accepted, huge).assert_error(2, "line 11: the handle 4294967295 is");
+    }
+}
+
 #[test]
 fn ranks_that_the_job_lacks_cause_no_panic() {
     for new in ["\"peers\":[2]", "\"peers\":[4294967295]", "\"peers\":[1,1]"] {

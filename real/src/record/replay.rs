@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wireup_protocol::job::{Order, Report, Verdict};
 use wireup_protocol::observe::{Event, Observer};
-use wireup_protocol::{Node, Rank, Reason};
+use wireup_protocol::{Input, Node, QpId, Rank, Reason, StreamId};
 
 use super::{FORMAT, Header, JOB_FILE, Line, log_file, summarise};
 use crate::clock::Stamp;
@@ -24,6 +24,8 @@ use crate::{Error, Job};
 const MAX_TEXT: u64 = 64 << 20;
 /// A parsed value takes many times the room of its text.
 const MAX_VALUES: usize = 1 << 22;
+/// Enough for a million open connections, since odd handles are used again.
+const HANDLES: u32 = 1 << 21;
 
 /// The folder that `--record` wrote.
 pub struct Recording {
@@ -82,6 +84,19 @@ fn check_format(format: Option<u64>, path: &Path) -> Result<(), Error> {
             path,
             format!("it is in format {format}, and this release reads format {FORMAT}"),
         )),
+        _ => Ok(()),
+    }
+}
+
+/// A node may index a table by the handles that it is given.
+fn check_handle<T>(input: &Input<T>) -> Result<(), String> {
+    match *input {
+        Input::Accepted { stream: StreamId(handle), .. }
+        | Input::CmRequest { qp: QpId(handle), .. }
+            if handle >= HANDLES =>
+        {
+            Err(format!("the handle {handle} is not below {HANDLES}"))
+        }
         _ => Ok(()),
     }
 }
@@ -300,6 +315,7 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
             (Line::Input { at, input }, Some(process)) => {
                 let typed =
                     serde_json::from_value(input.clone()).map_err(|error| error.to_string())?;
+                check_handle(&typed)?;
                 (self.last, replay.inputs) = ((at, input), replay.inputs + 1);
                 // What the worker asks for is in the log too, in its place.
                 process.inputs.clear();
