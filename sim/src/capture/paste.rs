@@ -228,7 +228,7 @@ fn parted<'a>(
     (hosts.len() > 1).then(|| hosts.into_iter().map(section).collect())
 }
 
-/// The name in a line such as `== n1 ==`,  that stands above `ip`'s loopback.
+/// The name in a line such as `== n1 ==` that stands above `ip`'s loopback.
 fn title_host<'a>(lines: &[Line<'a>]) -> Option<&'a str> {
     let bare = |line: &Line<'a>| line.text.trim_matches(|c| " -=#*:<".contains(c));
     let name = Some(bare(&lines[0])).filter(|name| is_host_name(name))?;

@@ -106,17 +106,7 @@ fn shown(cluster: &Cluster, by_traits: &BTreeMap<Traits, Vec<usize>>) -> Vec<Cla
     let class = |((own, order), hosts): &((&BTreeSet<String>, &Vec<String>), Vec<usize>)| {
         let mut differences: Vec<String> =
             own.difference(usual).map(|it| format!("has {it}")).collect();
-        differences.extend(usual.difference(own).filter_map(|it| {
-            match it.split_once(WITH_MTU).filter(|(name, _)| order.iter().any(|own| own == name)) {
-                None => Some(format!("lacks {it}")),
-                Some((name, _))
-                    if own.iter().any(|it| it.starts_with(&format!("{name}{WITH_MTU}"))) =>
-                {
-                    None
-                }
-                Some((name, usual)) => Some(format!("has {name}{WITH_MTU}1500 and not {usual}")),
-            }
-        }));
+        differences.extend(usual.difference(own).filter_map(|it| lack(it, own, order)));
         // A route mostly comes and goes with an interface, which says more.
         if differences.iter().any(|it| !it.contains(" a route ")) {
             differences.retain(|it| !it.contains(" a route "));
@@ -130,6 +120,17 @@ fn shown(cluster: &Cluster, by_traits: &BTreeMap<Traits, Vec<usize>>) -> Vec<Cla
         }
     };
     groups.iter().map(class).collect()
+}
+
+/// How to say that a host lacks a usual trait. No trait stands for the default MTU.
+fn lack(usual: &str, own: &BTreeSet<String>, interfaces: &[String]) -> Option<String> {
+    let is_present = |(name, _): &(&str, &str)| interfaces.iter().any(|it| it == name);
+    let Some((name, mtu)) = usual.split_once(WITH_MTU).filter(is_present) else {
+        return Some(format!("lacks {usual}"));
+    };
+    let with_mtu = format!("{name}{WITH_MTU}");
+    let is_said = own.iter().any(|it| it.starts_with(&with_mtu));
+    (!is_said).then(|| format!("has {with_mtu}1500 and not {mtu}"))
 }
 
 /// Docker names the bridge of each of its networks at random.
