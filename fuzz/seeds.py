@@ -52,8 +52,17 @@ def from_files() -> Iterator[tuple[str, bytes]]:
             yield "capture", hosts[0] + routes
             yield "capture", b"\f".join([*hosts, b"btl_tcp_if_exclude = lo,mgmt0\n"])
     yield "capture", joined(ROOT.glob("cli/tests/collected/*"))
+    for site in sorted(ROOT.glob("cli/tests/observed/*/")):
+        yield "capture", b"".join(path.read_bytes() for path in sorted(site.glob("node0.*.txt")))
+        line = b"--hostfile hostfile -np 4 -x A=b -H n1:2,n2:2 --mca pml ob1 ./app"
+        yield "command", b"\f".join([line, b"n1 slots=2", (site / "mca-params.conf").read_bytes()])
     for sample in sorted(ROOT.glob("fuzz/captures/*")):
         yield "capture", sample.read_bytes()
+    for listing in sorted(ROOT.glob("sim/tests/firewalls/*.*.*")):
+        yield "firewall", listing.read_bytes()
+    for site in sorted(ROOT.glob("cli/tests/sites/*/")):
+        yield "capture", joined(site.glob("node[01].wireup.json"))
+        yield from (("log", log.read_bytes()) for log in sorted(site.glob("*.log")))
     for profile in range(20):
         yield from (("wire", bytes([profile, flags, 2, 0, 0, 0])) for flags in [0, 3])
 

@@ -1,23 +1,17 @@
 //! `wireup check`.
 
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
 use clap::Args;
-use indicatif::ProgressBar;
 use wireup_protocol::text::{count, list};
 use wireup_sim::Scenario;
 use wireup_sim::check::{Bounds, CheckResult, Counterexample, Limit, Progress};
 
 use crate::exit::Failure;
-use crate::hunt::write_scenario;
-use crate::output::{described, eprint, must_spare, print, print_json};
-use crate::signals::on_interrupt;
+use crate::output::{described, print, print_json, write_scenario};
+use crate::overwrite::{Kind, Overwrite};
+use crate::progress::ProgressLine;
 
-/// Where stderr is no terminal, progress is a line this often.
-const LOG_EVERY: Duration = Duration::from_secs(10);
 /// A longer counterexample is shown by its two ends.
 const STEPS_SHOWN: usize = 60;
 
@@ -28,6 +22,8 @@ pub(crate) struct CheckArgs {
     /// Save the counterexample as a scenario, for `run` and `report`
     #[arg(long, value_name = "OUT.toml")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    overwrite: Overwrite,
     /// Add up to this many faults, at every point
     #[arg(long, value_name = "N", default_value_t = 0)]
     faults: u32,
@@ -56,31 +52,20 @@ pub(crate) struct CheckArgs {
 
 pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
     let scenario = &crate::args::load(&args.file, args.profile.as_deref())?;
-    must_spare(scenario.files(), "--out", args.out.as_ref())?;
+    args.overwrite.check(scenario.files(), Kind::Scenario, args.out.as_ref())?;
     let mut bounds = Bounds::default();
-    (bounds.faults, bounds.splits, bounds.timeouts) = (args.faults, args.splits, args.timeouts);
-    (bounds.depth, bounds.memory_mib) = (args.depth, args.memory);
+    bounds.faults = args.faults;
     bounds.fault_kinds.clone_from(&args.fault_kinds);
+    bounds.splits = args.splits;
+    bounds.timeouts = args.timeouts;
+    bounds.depth = args.depth;
+    bounds.memory_mib = args.memory;
 
-    let (interrupted, spinner, mut logged_at) =
-        (on_interrupt(), ProgressBar::new_spinner(), Instant::now());
-    let result =
-        scenario.check_with_progress(&bounds, |Progress { states, waiting, depth, .. }| {
-            let line = format!("{states} states, {waiting} to expand, {depth} steps deep");
-            if !spinner.is_hidden() {
-                spinner.set_message(line);
-            } else if logged_at.elapsed() >= LOG_EVERY {
-                eprint(&(line + "\n"));
-                logged_at = Instant::now();
-            }
-            if interrupted.load(Ordering::Relaxed) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        });
-    spinner.finish_and_clear();
-    let result = result?;
+    let mut line = ProgressLine::new();
+    let watch = move |Progress { states, waiting, depth, .. }| {
+        line.show(format!("{states} states, {waiting} to expand, {depth} steps deep"))
+    };
+    let result = scenario.check_with_progress(&bounds, watch)?;
 
     // What has been found is printed even if it cannot be stored.
     let stored = args
@@ -96,11 +81,14 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
         Some(Limit::Depth) => Err(Failure::environment(
             "the search is not complete: raise --depth. A counter that grows for ever makes every state new",
         )),
-        Some(Limit::NoThread) => Err(Failure::environment(
-            "the system refused a thread for the search; see `ulimit -u` and `ulimit -v`",
+        Some(Limit::Memory) => Err(Failure::environment(
+            "the search is not complete: raise --memory or the system's limit, or try fewer ranks, messages or faults",
         )),
-        Some(_) => Err(Failure::environment(
-            "the search is not complete: raise --memory, or try fewer ranks, messages or faults",
+        Some(Limit::Unexplored) => Err(Failure::environment(
+            "the search is not complete: the file states more than it explores. Leave that out, or use `wireup sweep`",
+        )),
+        Some(_) => Err(Failure::unfinished(
+            "a node did not return in time: it never does, or the machine is too slow",
         )),
         None => Ok(result.passed),
     }
@@ -141,6 +129,7 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
         (!result.violations.is_empty())
             .then(|| format!("violations: {}", list(&result.violations))),
     );
+    lines.extend(result.unexplored.iter().map(|what| format!("not explored: {what}")));
     if let Some(Counterexample { cause, steps, repeat, .. }) = &result.counterexample {
         lines.extend([String::new(), format!("A shortest way to {cause}")]);
         numbered(&mut lines, steps, 1);
@@ -155,6 +144,8 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
         lines.extend([String::new(), "PASSED".to_owned()]);
     } else if !result.unmet.is_empty() {
         lines.extend([String::new(), format!("FAILED: {}", result.unmet.join("; "))]);
+    } else {
+        lines.extend([String::new(), "INCOMPLETE: no failure so far".to_owned()]);
     }
     described(scenario.description(), &lines)
 }

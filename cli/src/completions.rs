@@ -1,9 +1,8 @@
 //! `wireup completions`.
 
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 
-use crate::args::Cli;
 use crate::exit::Failure;
 use crate::output::print;
 use crate::protocols;
@@ -19,10 +18,10 @@ pub(crate) struct CompletionsArgs {
     shell: Shell,
 }
 
-pub(crate) fn completions(args: &CompletionsArgs) -> Result<bool, Failure> {
+pub(crate) fn completions(args: &CompletionsArgs, mut all: Command) -> Result<bool, Failure> {
     let name = protocols::program().rsplit('/').next().unwrap_or_default();
     // Not straight to stdout, since the generator panics when a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), name, &mut script);
+    clap_complete::generate(args.shell, &mut all, name, &mut script);
     print(&String::from_utf8_lossy(&script)).map(|()| true)
 }

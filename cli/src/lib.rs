@@ -4,13 +4,18 @@
 mod args;
 mod check;
 mod collect;
+mod command;
 mod completions;
 mod exit;
 mod explain;
 mod hunt;
 mod init;
 mod list;
+mod memory;
+mod mpirun;
 mod output;
+mod overwrite;
+mod progress;
 mod protocols;
 mod real;
 mod report;
@@ -20,11 +25,11 @@ mod summary;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing::Level;
 use wireup_sim::Protocols;
 
-use crate::args::{Cli, Command};
+use crate::command::{Cli, Command};
 use crate::exit::Failure;
 
 /// Runs the command given on the process's command line, and returns its exit status.
@@ -41,14 +46,19 @@ pub fn main_with(protocols: Protocols) -> ExitCode {
 
 fn execute(own: Option<Protocols>) -> ExitCode {
     signals::survive_file_size_limit();
-    keep_freed_memory();
-    let cli = match Cli::try_parse() {
+    memory::exit_when_refused();
+    memory::keep_what_is_freed();
+    let cli = match Cli::try_parse_from(explain::arguments()) {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() => usage.exit(),
         Err(help) => return status(output::print_help(&help).map(|()| true)),
     };
-    protocols::settle(own, cli.allow_exec);
+    protocols::settle(own, cli.allow_exec, cli.command.program());
     start_logging(cli.verbose);
+    // A search stops by itself and has a result to show, and a real job's memory is part of the test.
+    if !matches!(cli.command, Command::Check(_) | Command::Real(_)) {
+        memory::exit_before_being_killed();
+    }
     status(match cli.command {
         Command::Init(args) => init::init(&args),
         Command::Run(args) => run::run(&args),
@@ -63,23 +73,15 @@ fn execute(own: Option<Protocols>) -> ExitCode {
         Command::Explain(args) => explain::explain(&args),
         Command::List(args) => list::list(&args),
         Command::Schema => output::print(&protocols::known().schema()).map(|()| true),
-        Command::Completions(args) => completions::completions(&args),
+        Command::Completions(args) => completions::completions(&args, Cli::command()),
     })
 }
 
 fn status(result: Result<bool, Failure>) -> ExitCode {
     match result {
         Ok(passed) => ExitCode::from(u8::from(!passed)),
-        Err(failure) => failure.report(),
+        Err(failure) => ExitCode::from(output::report(failure)),
     }
-}
-
-/// glibc hands a run's buffers back to the kernel, and faulting them in for the next run takes half
-/// the time where messages are large. It keeps twice the largest block that it has seen freed.
-fn keep_freed_memory() {
-    let mut block = Vec::<u8>::new();
-    let _ = block.try_reserve_exact(8 << 20);
-    std::hint::black_box(block);
 }
 
 /// Events carry their virtual time and rank, so the wall clock is left out.

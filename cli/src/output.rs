@@ -1,21 +1,18 @@
 //! Writing to the terminal and to files without surprises.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tempfile::NamedTempFile;
+use wireup_sim::Scenario;
 
 use crate::exit::Failure;
 use crate::signals;
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
-/// How the names of shards, logs, captures and MCA files end.
-const READ_IN_FOLDERS: [&str; 9] =
-    ["json", "jsonl", "txt", "log", "out", "addr", "route", "route6", "conf"];
 
 /// Text from users' files must not be able to steer the terminal.
 pub(crate) fn harmless(text: &str) -> String {
@@ -67,6 +64,12 @@ pub(crate) fn eprint(text: &str) {
     let _ = io::stderr().write_all(harmless(text).as_bytes());
 }
 
+/// Says why the command failed, and returns its exit status.
+pub(crate) fn report(failure: Failure) -> u8 {
+    eprint(&failure.line().unwrap_or_default());
+    failure.status()
+}
+
 /// Prints what `--help` or `--version` asks for, in colour where that suits.
 pub(crate) fn print_help(help: &clap::Error) -> Result<(), Failure> {
     flushed(help.print())
@@ -92,7 +95,9 @@ pub(crate) fn write_file<T>(
     fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> Result<T, Failure> {
     let write = || {
-        let Some(place) = place_of(path) else { return fill_buffered(&File::create(path)?, fill) };
+        let Some(place) = place_of(path) else {
+            return fill_buffered(&File::options().append(true).open(path)?, fill);
+        };
         let (draft, value) = draft_for(&place, fill)?;
         if let Ok(old) = fs::metadata(&place) {
             // Some file systems have no permissions.
@@ -113,22 +118,14 @@ pub(crate) fn write_new_file(path: &Path, text: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// Refuses an output that is one of the command's inputs, or what it would read in such a folder.
-pub(crate) fn must_spare<'a>(
-    inputs: impl IntoIterator<Item = &'a PathBuf>,
-    flag: &str,
-    out: Option<&PathBuf>,
-) -> Result<(), Failure> {
-    let Some((out, Ok(place))) = out.map(|out| (out, out.canonicalize())) else { return Ok(()) };
-    let is_data =
-        |ending| READ_IN_FOLDERS.iter().any(|read| OsStr::eq_ignore_ascii_case(ending, read));
-    let folder = place.parent().filter(|_| place.extension().is_some_and(is_data));
-    let mut inputs = inputs.into_iter().filter_map(|input| input.canonicalize().ok());
-    if inputs.any(|input| input == place || Some(&*input) == folder) {
-        let message = format!("{flag} would overwrite the input {}", out.display());
-        return Err(Failure::bad_input(message));
-    }
-    Ok(())
+pub(crate) fn write_scenario(path: &Path, scenario: &Scenario) -> Result<(), Failure> {
+    let text = scenario.to_toml_in(folder_of(path));
+    write_file(path, |file| file.write_all(text.as_bytes()))
+}
+
+/// Whether writing puts a new file in its place, and does not go through to a device or a pipe.
+pub(crate) fn is_replaced(path: &Path) -> bool {
+    place_of(path).is_some()
 }
 
 /// Where the file is or will be, at the end of any links. None for what cannot be replaced.

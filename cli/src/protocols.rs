@@ -8,11 +8,12 @@ static KNOWN: OnceLock<Protocols> = OnceLock::new();
 static OWN_NAME: OnceLock<String> = OnceLock::new();
 
 /// `own` is given by a binary other than `wireup`.
-pub(crate) fn settle(own: Option<Protocols>, allow_exec: bool) {
+pub(crate) fn settle(own: Option<Protocols>, allow_exec: bool, command: &[String]) {
     if let Some(name) = std::env::args_os().next().filter(|_| own.is_some()) {
         OWN_NAME.get_or_init(|| name.to_string_lossy().into_owned());
     }
-    let protocols = own.unwrap_or_default();
+    let protocols = wireup_hosted::hosting(own.unwrap_or_default());
+    let protocols = if command.is_empty() { protocols } else { protocols.with_command(command) };
     KNOWN.get_or_init(|| if allow_exec { protocols.allow_exec() } else { protocols });
 }
 

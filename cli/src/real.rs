@@ -1,39 +1,82 @@
 //! `wireup real` and `wireup replay`.
 
+use std::io::Write;
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use serde::Serialize;
+use clap::Args;
 use wireup_protocol::job::{Ending, Report, Verdict};
 use wireup_protocol::observe::Observer;
 use wireup_protocol::{Rank, Reason, Shared};
 use wireup_real::launch::{Launch, Meeting, Place};
-use wireup_real::{Error, Job, RealResult, Recording, Replay};
+use wireup_real::{Error, Job, Ports, RealResult, Recording, Replay};
 use wireup_sim::{AnyNode, JobFile, ScenarioError};
 
-use crate::args::{RealArgs, ReplayArgs};
-use crate::exit::Failure;
-use crate::output::{print, print_json};
-use crate::protocols;
+use crate::exit::{Failure, verdict};
+use crate::output::{harmless, harmless_json, print};
 use crate::signals::on_interrupt;
-use crate::summary::real_summary;
+use crate::summary::{Printed, real_summary};
+use crate::{mpirun, protocols};
 
-/// What `--json` prints.
-#[derive(Serialize)]
-pub(crate) struct Printed<'a> {
-    #[serde(flatten)]
-    pub(crate) result: &'a RealResult,
-    pub(crate) not_applied: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) replay: Option<Replay>,
+#[derive(Args)]
+pub(crate) struct RealArgs {
+    /// The scenario. Under a launcher it needs no hosts
+    file: PathBuf,
+    /// Start the scenario's ranks on this machine, and use only loopback and its own RDMA devices
+    #[arg(long, conflicts_with = "rendezvous")]
+    local: bool,
+    /// Log each rank's inputs in this folder, for `wireup replay`
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Where the ranks meet: a shared folder, or an address of rank 0 [default: PMI, else the current folder]
+    #[arg(long, value_name = "DIR|HOST:PORT")]
+    rendezvous: Option<String>,
+    /// The key for a rendezvous address, in a file that only you can read [default: $WIREUP_JOB_KEY]
+    #[arg(long, value_name = "FILE", requires = "rendezvous")]
+    key_file: Option<PathBuf>,
+    /// Listen only on these ports, such as those that a firewall leaves open
+    #[arg(long, value_name = "FIRST-LAST")]
+    ports: Option<Ports>,
+    /// Run a file that lists faults, and leave them out
+    #[arg(long)]
+    without_faults: bool,
+    /// Drop this share of datagrams instead of sending them
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
+    drop_datagrams: u8,
+    /// Make the end that accepts a queue pair this late in posting its receives
+    #[arg(long, value_name = "TIME", value_parser = wireup_sim::parse_duration)]
+    slow_accept: Option<Duration>,
+    /// Call it a hang after this long, instead of the file's time limit
+    #[arg(long, value_name = "TIME", value_parser = wireup_sim::parse_duration)]
+    time_limit: Option<Duration>,
+    /// Use this profile instead of the file's
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Print one JSON object instead of a summary
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ReplayArgs {
+    /// The folder that `real --record` wrote
+    dir: PathBuf,
+    /// Give the recorded inputs to this profile instead, to see where it would have acted otherwise
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Print one JSON object instead of a summary
+    #[arg(long)]
+    json: bool,
 }
 
 pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
     let describe = |description: &str, size: u32, loopback_only: bool| {
         let mut job = describe(description, size, loopback_only)?;
-        (job.drop_datagrams, job.slow_accept) =
-            (f64::from(args.drop_datagrams) / 100.0, args.slow_accept);
+        job.drop_datagrams = f64::from(args.drop_datagrams) / 100.0;
+        job.slow_accept = args.slow_accept;
+        job.ports = args.ports.unwrap_or(Ports::ANY);
         Ok(job)
     };
     if let Some(played) = Launch::as_child(&describe, args.record.clone()) {
@@ -48,13 +91,12 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
         if place.is_some_and(|place| place.rank != Rank(0)) { failure.silenced() } else { failure }
     };
     let file = load(args).map_err(once)?;
+    check_faults(args, &file).map_err(once)?;
     check_devices(&file)?;
     let description = file.to_toml();
     let mut launch = Launch::new(&description, &describe);
     launch.record.clone_from(&args.record);
-    if place.is_none_or(|place| place.rank == Rank(0)) {
-        launch.interrupted = on_interrupt();
-    }
+    launch.interrupted = on_interrupt();
     let size = place.map_or(file.size(), |place| place.size);
     let Some(size) = NonZeroU32::new(size).filter(|_| args.local || place.is_some()) else {
         return Err(nothing_to_run(args));
@@ -63,7 +105,12 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
     file.workload(size).map_err(|error| once(error.into()))?;
     let meeting = meeting(args).map_err(once)?;
 
-    let mut result = match place.map(|place| (place.rank, launch.as_rank(place, &meeting))) {
+    let played = place.map(|place| (place.rank, launch.as_rank(place, &meeting)));
+    let is_interrupted = || launch.interrupted.load(Ordering::Relaxed);
+    if is_interrupted() && matches!(played, Some((_, Ok(None)))) {
+        mpirun::linger();
+    }
+    let mut result = match played {
         None => launch.local(size.get(), &std::env::args_os().skip(1).collect::<Vec<_>>())?,
         Some((_, Ok(Some(result)))) => result,
         Some((_, Ok(None))) => return Ok(true),
@@ -72,22 +119,29 @@ pub(crate) fn real(args: &RealArgs) -> Result<bool, Failure> {
         }
         Some((_, Err(error))) => return Err(error.into()),
     };
-    show(&file, &mut result, None, args.json)?;
-    if launch.interrupted.load(Ordering::Relaxed) {
+    let text = shown(&file, &mut result, None, args.json);
+    let past_mpirun = is_interrupted().then(mpirun::own_output).flatten();
+    if past_mpirun.is_none_or(|mut output| output.write_all(text.as_bytes()).is_err()) {
+        print(&text)?;
+    }
+    if is_interrupted() {
         return Err(Failure::interrupted("the job was stopped, and no rank is left running"));
+    }
+    if let Some(rank) = result.signalled {
+        return Err(Failure::interrupted(format!("a signal to rank {rank} stopped the job")));
     }
     if result.run.failures.iter().any(|failure| failure.reason == Reason::LockedMemory) {
         return Err(Failure::environment(
             "RDMA buffers need locked memory: raise `ulimit -l` (for Slurm, also slurmd's LimitMEMLOCK), or ask for fewer buffers in btl_openib_receive_queues",
         ));
     }
-    Ok(result.run.passed)
+    verdict(&result.run)
 }
 
 pub(crate) fn replay(args: &ReplayArgs) -> Result<bool, Failure> {
     let (file, mut result, replay) = rerun(&args.dir, args.profile.as_deref(), &mut |_, _| {})?;
-    show(&file, &mut result, Some(replay), args.json)?;
-    Ok(result.run.passed)
+    print(&shown(&file, &mut result, Some(replay), args.json))?;
+    verdict(&result.run)
 }
 
 /// Replays the recording in `dir` and judges it.
@@ -126,6 +180,24 @@ fn load(args: &RealArgs) -> Result<JobFile, Failure> {
     Ok(args.time_limit.into_iter().fold(file, JobFile::with_time_limit))
 }
 
+/// A run must not pass for a test of a fault that could never have struck.
+fn check_faults(args: &RealArgs, file: &JobFile) -> Result<(), Failure> {
+    let protocol = file.profile().protocol;
+    let problem = if args.drop_datagrams > 0 && matches!(protocol, "tcp" | "cts") {
+        format!("--drop-datagrams cannot act on {protocol}, which sends no datagrams; psm does")
+    } else if args.slow_accept.is_some() && matches!(protocol, "tcp" | "psm") {
+        format!("--slow-accept cannot act on {protocol}, which accepts no queue pairs; cts does")
+    } else if file.requires_faults() && !args.without_faults {
+        format!(
+            "{} lists faults, which only a simulation can apply. Give --without-faults to run it on the network as it is",
+            args.file.display()
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Failure::bad_input(problem))
+}
+
 /// The other protocols do without.
 fn check_devices(file: &JobFile) -> Result<(), Failure> {
     let lack = if file.profile().protocol != "cts" {
@@ -150,8 +222,11 @@ fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<Any
     }
     let size = NonZeroU32::new(size).ok_or(Error::BadInput("the job has no ranks".to_owned()))?;
     let mut job = Job::new(file.config(), Shared::new(file.workload(size).map_err(bad)?));
-    (job.expect, job.time_limit, job.deadline, job.mca) =
-        (file.expect(), file.time_limit(), file.deadline(), file.mca().clone());
+    job.expect = file.expect();
+    job.time_limit = file.time_limit();
+    job.deadline = file.deadline();
+    job.interfaces = file.common().interfaces.clone();
+    job.links_per_rail = file.common().links_per_rail;
     Ok(job)
 }
 
@@ -197,6 +272,9 @@ fn without_rank_0(job: &Job<AnyNode>, detail: String) -> RealResult {
     result.hosts = vec![None; job.workload.size() as usize];
     "real".clone_into(&mut result.run.engine);
     job.expect.judge(&mut result.run);
+    if std::mem::take(&mut result.run.passed) {
+        result.run.unmet.push("the job cannot be judged without rank 0".to_owned());
+    }
     result
 }
 
@@ -206,17 +284,12 @@ fn label(file: &JobFile, result: &mut RealResult) {
         (profile.protocol.to_owned(), profile.name.to_owned());
 }
 
-fn show(
-    file: &JobFile,
-    result: &mut RealResult,
-    replay: Option<Replay>,
-    json: bool,
-) -> Result<(), Failure> {
+fn shown(file: &JobFile, result: &mut RealResult, replay: Option<Replay>, json: bool) -> String {
     label(file, result);
-    let printed = Printed { result, not_applied: file.simulated_only(), replay };
+    let printed = Printed::new(file, result, replay);
     if json {
-        print_json(&printed)
+        harmless_json(&printed, &[]) + "\n"
     } else {
-        print(&real_summary(file.description(), &printed).text())
+        harmless(&real_summary(file.description(), &printed).text())
     }
 }

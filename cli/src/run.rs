@@ -1,16 +1,52 @@
 //! `wireup run`.
 
-use crate::args::RunArgs;
-use crate::exit::Failure;
-use crate::output::{must_spare, print, print_json, write_file};
-use crate::report::diagram;
+use std::path::PathBuf;
+
+use clap::Args;
+use wireup_sim::Scenario;
+
+use crate::args::{Common, Program};
+use crate::exit::{Failure, verdict};
+use crate::output::{print, print_json, write_file};
+use crate::overwrite::{Kind, Overwrite};
+use crate::report::{Pair, diagram};
 use crate::summary::summary;
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    /// The scenario
+    file: PathBuf,
+    /// Use this seed instead of the file's
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Write every input, output and fault to this file, as JSON lines
+    #[arg(long, value_name = "OUT.jsonl")]
+    trace: Option<PathBuf>,
+    /// Also print a sequence diagram of what passed between these two ranks
+    #[arg(long, value_name = "A,B", conflicts_with = "json")]
+    diagram: Option<Pair>,
+    /// Let programs really write in this folder; may be repeated
+    #[arg(long, value_name = "DIR")]
+    keep: Vec<PathBuf>,
+    #[command(flatten)]
+    overwrite: Overwrite,
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    pub(crate) program: Program,
+}
 
 pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
+    let scenario = args.keep.iter().try_fold(scenario, Scenario::keeping)?;
+    if scenario.has_programs() && args.diagram.is_some() {
+        return Err(Failure::bad_input(
+            "--diagram is for a protocol; `wireup report` draws programs",
+        ));
+    }
     let seed = args.seed.unwrap_or(scenario.seed());
     args.diagram.map_or(Ok(()), |pair| pair.check(scenario.size()))?;
-    must_spare(scenario.files(), "--trace", args.trace.as_ref())?;
+    args.overwrite.check(scenario.files(), Kind::Trace, args.trace.as_ref())?;
     let result = match &args.trace {
         Some(path) => write_file(path, |trace| scenario.run_traced(seed, trace))?,
         None => scenario.run(seed),
@@ -23,5 +59,5 @@ pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
         }
         print(&summary(&scenario, &result).text())?;
     }
-    Ok(result.passed)
+    verdict(&result)
 }

@@ -5,10 +5,15 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tempfile::NamedTempFile;
+
+/// Signals this close to the first count as one. `timeout` sends one to the process and another to
+/// its group, and Slurm sends two at a time limit.
+const SAME_SIGNAL_WITHIN: Duration = Duration::from_secs(1);
 
 /// Set by a command that can stop early with a result.
 static INTERRUPTED: OnceLock<Arc<AtomicBool>> = OnceLock::new();
@@ -20,11 +25,16 @@ pub(crate) fn survive_file_size_limit() {
     let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
 }
 
-/// The first signal sets the flag, and a second ends the process.
+/// The first signal sets the flag. One that comes over a second later ends the process.
 pub(crate) fn on_interrupt() -> Arc<AtomicBool> {
     let interrupted = Arc::clone(INTERRUPTED.get_or_init(Arc::default));
     listen();
     interrupted
+}
+
+/// Whether a signal has come since [`on_interrupt`].
+pub(crate) fn is_interrupted() -> bool {
+    INTERRUPTED.get().is_some_and(|flag| flag.load(Ordering::Relaxed))
 }
 
 /// Makes a file that a signal does not leave behind. There is one at a time.
@@ -32,6 +42,13 @@ pub(crate) fn draft(make: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Res
     listen();
     let mut known = lock_draft();
     make().inspect(|draft| *known = Some(draft.path().to_owned()))
+}
+
+/// No other draft is begun while the returned lock is held.
+pub(crate) fn remove_draft() -> impl Sized {
+    let draft = lock_draft();
+    let _ = draft.as_ref().map(std::fs::remove_file);
+    draft
 }
 
 fn lock_draft() -> MutexGuard<'static, Option<PathBuf>> {
@@ -56,12 +73,14 @@ fn listen() {
 }
 
 fn react(signal: c_int) {
-    if INTERRUPTED.get().is_some_and(|flag| !flag.swap(true, Ordering::Relaxed)) {
-        return;
+    static FIRST_SIGNAL: OnceLock<Instant> = OnceLock::new();
+    if let Some(interrupted) = INTERRUPTED.get() {
+        interrupted.store(true, Ordering::Relaxed);
+        if FIRST_SIGNAL.get_or_init(Instant::now).elapsed() < SAME_SIGNAL_WITHIN {
+            return;
+        }
     }
-    // The lock is held to the end, so that no other draft is begun.
-    let draft = lock_draft();
-    let _ = draft.as_ref().map(std::fs::remove_file);
+    let _no_new_draft = remove_draft();
     // Dying of the signal, unlike an exit status, also stops a shell's loop.
     let _ = signal_hook::low_level::emulate_default_handler(signal);
 }

@@ -1,18 +1,19 @@
 //! A run's result, for a person.
 
+mod programs;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
 use wireup_protocol::Rank;
 use wireup_protocol::host::Host;
-use wireup_protocol::job::{LinkInfo, Outcome, RunResult};
-use wireup_protocol::text::{count, duration, list};
-use wireup_real::{PairTime, Replay};
-use wireup_sim::Scenario;
+use wireup_protocol::job::{Cause, Failure, LinkInfo, Outcome, RunResult, Stuck, Warning};
+use wireup_protocol::text::{count, duration, list, some_of};
+use wireup_real::{PairTime, RealResult, Replay};
+use wireup_sim::{JobFile, Scenario};
 
 use crate::output::described;
-use crate::real::Printed;
 
 /// Longer lists are cut; `--json` has more.
 const SHOWN: usize = 6;
@@ -26,27 +27,27 @@ type HostOf<'a> = &'a dyn Fn(Rank) -> Option<&'a Host>;
 pub(crate) struct Summary {
     description: Option<String>,
     /// What ran.
-    setting: String,
-    headline: String,
-    sections: Vec<Section>,
-    ending: String,
+    pub(crate) setting: String,
+    pub(crate) headline: String,
+    pub(crate) sections: Vec<Section>,
+    pub(crate) ending: String,
 }
 
 #[derive(Serialize)]
-struct Section {
-    title: String,
+pub(crate) struct Section {
+    pub(crate) title: String,
     /// Whether it says what went wrong.
-    trouble: bool,
+    pub(crate) trouble: bool,
     /// The first few.
-    items: Vec<Item>,
+    pub(crate) items: Vec<Item>,
     /// How many follow them.
-    more: usize,
+    pub(crate) more: usize,
 }
 
 #[derive(Default, Serialize)]
-struct Item {
-    text: String,
-    causes: Vec<String>,
+pub(crate) struct Item {
+    pub(crate) text: String,
+    pub(crate) causes: Vec<String>,
     /// The two ranks that it is about.
     pair: Option<(Rank, Rank)>,
 }
@@ -61,15 +62,50 @@ pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> Summary {
     let RunResult { protocol, profile, seed, engine, .. } = result;
     let size = count(scenario.size(), "rank");
     let setting = format!("{protocol}, profile {profile}, {size}, seed {seed}, engine {engine}");
-    let mut summary =
-        Summary::new(scenario.description(), setting, result, &|rank| scenario.host_of(rank));
+    let mut summary = if scenario.has_programs() {
+        programs::summary(scenario.description(), result)
+    } else {
+        Summary::new(scenario.description(), setting, result, &|rank| scenario.host_of(rank))
+    };
+    if scenario.has_programs() && result.unfinished().is_some() {
+        return summary;
+    }
+    let descriptions = scenario.describe_faults(result.seed);
+    let struck = result.faults.iter().filter_map(|fault| {
+        let at = duration(Duration::from_nanos(fault.struck_at_ns?));
+        Some(format!("fault {}, at {at}: {}", fault.index + 1, descriptions[fault.index]))
+    });
+    summary.add("Faults that struck", struck.clone().count(), struck);
     summary.add_whole("Faults drawn from the seed", scenario.drawn_faults(result.seed));
     summary
 }
 
+/// What `--json` prints of a real run.
+#[derive(Serialize)]
+pub(crate) struct Printed<'a> {
+    #[serde(flatten)]
+    pub(crate) result: &'a RealResult,
+    pub(crate) not_applied: Vec<String>,
+    #[serde(skip)]
+    pub(crate) without_faults: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replay: Option<Replay>,
+}
+
+impl<'a> Printed<'a> {
+    pub(crate) fn new(file: &JobFile, result: &'a RealResult, replay: Option<Replay>) -> Self {
+        Self {
+            result,
+            not_applied: file.simulated_only(),
+            without_faults: file.has_faults(),
+            replay,
+        }
+    }
+}
+
 pub(crate) fn real_summary(
     description: Option<&str>,
-    Printed { result, not_applied, replay }: &Printed,
+    Printed { result, not_applied, without_faults, replay }: &Printed,
 ) -> Summary {
     let hosts: BTreeSet<&str> = result.hosts.iter().flatten().map(|host| &*host.name).collect();
     let mut place = count(result.hosts.len(), "rank");
@@ -96,10 +132,25 @@ pub(crate) fn real_summary(
     let lines = by_host.iter().map(|(host, failures)| format!("{host}: {failures}"));
     summary.add("Failures by host", by_host.len(), lines);
     let rails = result.dead_rails.iter().map(|r| {
-        format!("{} -> {}/{}: {}, for {}", r.from, r.host, r.to, r.problem, count(r.ranks, "rank"))
+        let ports = format!(
+            "{} {}",
+            if r.ports.len() == 1 { "port" } else { "ports" },
+            wireup_protocol::text::some_of(&r.ports)
+        );
+        format!(
+            "{} -> {}/{}: {}, for {}, at {ports}",
+            r.from,
+            r.host,
+            r.to,
+            r.problem,
+            count(r.ranks, "rank")
+        )
     });
     summary.add("Dials that did not get through", result.dead_rails.len(), rails);
     summary.add_whole("Not applied, since only a simulation can", not_applied.clone());
+    if result.run.passed && *without_faults {
+        summary.ending += ", without the file's faults";
+    }
     summary.add_whole("Replay", replay.iter().flat_map(replayed).collect());
     summary
 }
@@ -122,16 +173,35 @@ impl Summary {
             let name = |rank| name(rank, host_of(rank));
             peer.map_or_else(|| name(rank), |peer| format!("{} -> {}", name(rank), name(peer)))
         };
-        let explained = |rank, peer, detail: &str, cause: &Option<String>| Item {
-            text: format!("{}: {detail}", who(rank, peer)),
-            causes: cause.iter().flat_map(|cause| cause.split("; ")).map(str::to_owned).collect(),
-            pair: peer.map(|peer| (rank, peer)),
+        let explained = |group: &[(Rank, Option<Rank>)], detail: &str, causes: &[Cause]| {
+            let (rank, peer) = group[0];
+            let mut causes: Vec<String> = causes.iter().map(|cause| cause.text.clone()).collect();
+            causes.extend(likewise(&group[1..]));
+            Item {
+                text: format!("{}: {detail}", who(rank, peer)),
+                causes,
+                pair: peer.map(|peer| (rank, peer)),
+            }
         };
-        let failures =
-            result.failures.iter().map(|f| explained(f.rank, f.peer, &f.detail, &f.cause));
-        summary.add("Failed", result.failures.len(), failures);
-        let stuck = result.stuck.iter().map(|s| explained(s.rank, s.peer, &s.detail, &s.cause));
-        summary.add("Stuck", result.stuck_count, stuck);
+        let failures = alike(&result.failures, |a, b| {
+            (a.reason, &a.name) == (b.reason, &b.name)
+                && (a.name.is_some() || a.detail == b.detail)
+                && are_alike(&a.causes, &b.causes)
+        });
+        let failure = |group: &Vec<&Failure>| {
+            let parties: Vec<_> = group.iter().map(|it| (it.rank, it.peer)).collect();
+            explained(&parties, &group[0].detail, &group[0].causes)
+        };
+        summary.add("Failed", failures.len(), failures.iter().map(failure));
+        let stuck =
+            alike(&result.stuck, |a, b| a.detail == b.detail && are_alike(&a.causes, &b.causes));
+        let waiter = |group: &Vec<&Stuck>| {
+            let parties: Vec<_> = group.iter().map(|it| (it.rank, it.peer)).collect();
+            explained(&parties, &group[0].detail, &group[0].causes)
+        };
+        let told: usize = stuck.iter().take(SHOWN).map(Vec::len).sum();
+        let items = stuck.len().min(SHOWN) + result.stuck_count - told;
+        summary.add("Stuck", items, stuck.iter().map(waiter));
         let violations = result.violations.iter().map(|v| {
             // Later lines are evidence, such as a program's stderr.
             let mut lines = v.detail.lines();
@@ -146,9 +216,13 @@ impl Summary {
         summary.sections.iter_mut().for_each(|section| section.trouble = true);
         summary.add_links(host_of, &result.links);
         // A warning about a pair is told with that pair if it is stuck, and is mostly a lost tie if not.
-        let general: Vec<_> = result.warnings.iter().filter(|w| w.peer.is_none()).collect();
-        let warnings = general.iter().map(|w| format!("{}: {}", who(w.rank, None), w.detail));
-        summary.add("Warnings", general.len(), warnings);
+        let general = result.warnings.iter().filter(|warning| warning.peer.is_none());
+        let general = alike(general, |a, b| a.detail == b.detail);
+        let warning = |group: &Vec<&Warning>| {
+            let parties: Vec<_> = group.iter().map(|it| (it.rank, None)).collect();
+            explained(&parties, &group[0].detail, &[])
+        };
+        summary.add("Warnings", general.len(), general.iter().map(warning));
         summary
     }
 
@@ -199,6 +273,36 @@ impl Summary {
     }
 }
 
+/// Groups of items that are alike, each in order, so that what they have in common is told once.
+fn alike<'a, T>(
+    items: impl IntoIterator<Item = &'a T>,
+    is_like: impl Fn(&T, &T) -> bool,
+) -> Vec<Vec<&'a T>> {
+    let mut groups: Vec<Vec<&T>> = Vec::new();
+    for item in items {
+        match groups.iter_mut().find(|group| is_like(group[0], item)) {
+            Some(group) => group.push(item),
+            None => groups.push(vec![item]),
+        }
+    }
+    groups
+}
+
+/// Whether each of two lists has the like of every cause in the other.
+fn are_alike(a: &[Cause], b: &[Cause]) -> bool {
+    let covers =
+        |a: &[Cause], b: &[Cause]| b.iter().all(|cause| a.iter().any(|it| it.is_like(cause)));
+    covers(a, b) && covers(b, a)
+}
+
+/// Names the other ranks or pairs of a group.
+fn likewise(others: &[(Rank, Option<Rank>)]) -> Option<String> {
+    let name = |&(rank, peer): &(Rank, Option<Rank>)| {
+        peer.map_or(format!("rank {rank}"), |peer| format!("{rank} -> {peer}"))
+    };
+    (!others.is_empty()).then(|| format!("likewise {}", some_of(others.iter().map(name))))
+}
+
 /// Its transport, and the address and interface of each end.
 pub(crate) fn link(link: &LinkInfo, host_of: HostOf) -> String {
     let [a_nic, b_nic] = interfaces(link, host_of);
@@ -241,6 +345,7 @@ fn replayed(Replay { recorded_by, inputs, cut_short, divergence, .. }: &Replay) 
 
 fn ending(result: &RunResult) -> String {
     match result.outcome {
+        _ if result.unfinished().is_some() => format!("INCOMPLETE: {}", result.unmet.join("; ")),
         _ if !result.passed => format!("FAILED: {}", result.unmet.join("; ")),
         Outcome::Connected => "PASSED".to_owned(),
         outcome => format!("PASSED: the scenario expects this outcome ({outcome})"),
@@ -251,6 +356,7 @@ fn headline(result: &RunResult) -> String {
     let (time, links) =
         (duration(Duration::from_nanos(result.elapsed_ns)), count(result.link_count, "link"));
     match result.outcome {
+        _ if result.unfinished().is_some() => "the run could not be finished".to_owned(),
         Outcome::Connected => format!("connected in {time}, with {links}"),
         Outcome::Hang => format!("hang: work is still pending after {time}, with {links} up"),
         outcome => format!("{outcome}: the job ended after {time}, with {links} up"),

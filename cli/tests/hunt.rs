@@ -60,7 +60,9 @@ fn a_sweep_leaves_one_failing_file_and_a_replay_for_each_cause() {
         );
     }
     let junit = fs::read_to_string(folder.path().join("out.xml")).unwrap();
-    assert!(junit.contains(&format!("failures=\"{}\"", causes.len())), "{junit}");
+    assert_eq!(junit.matches("replay: ").count(), causes.len(), "{junit}");
+    let told = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(told.matches("found in ./chaos.toml, seed ").count(), causes.len(), "{told}");
     let again = wireup(&folder, "sweep . --seeds 0..30 --profile ompi-4 --out found --json");
     assert_eq!(json(&again), result, "its own findings are not swept");
 }
@@ -71,7 +73,57 @@ fn a_files_name_stays_text_in_junit() {
     fs::rename(folder.path().join("chaos.toml"), folder.path().join("<a>&\"\u{1b}.toml")).unwrap();
     assert!(wireup(&folder, "sweep . --seeds 0..1 --junit out.xml").status.success());
     let junit = fs::read_to_string(folder.path().join("out.xml")).unwrap();
-    assert!(junit.contains("classname=\"./&lt;a&gt;&amp;&quot;\u{fffd}.toml\""), "{junit}");
+    assert!(junit.contains("classname=\"&lt;a&gt;&amp;&quot;\u{fffd}\""), "{junit}");
+}
+
+/// Two ranks, of which one dies if `crashes`.
+fn write_job(folder: &TempDir, name: &str, crashes: bool) {
+    let faults = if crashes { "faults = [{ kind = 'crash', rank = 1 }]" } else { "" };
+    let nic = "{ name = 'eth0', addrs = ['10.0.0.1/24'] }";
+    let hosts = format!("hosts = [{{ name = 'node', count = 2, interfaces = [{nic}] }}]");
+    fs::write(folder.path().join(name), format!("protocol.name = 'tcp'\n{hosts}\n{faults}"))
+        .unwrap();
+}
+
+#[test]
+fn a_junit_case_keeps_its_name_and_passes_only_if_all_its_runs_do() {
+    let folder = folder();
+    let junit = |crashes, flags: &str| {
+        write_job(&folder, "ring.v2.toml", crashes);
+        let output = wireup(&folder, &format!("sweep ./ring.v2.toml --junit out.xml {flags}"));
+        (output.status.code().unwrap(), fs::read_to_string(folder.path().join("out.xml")).unwrap())
+    };
+    let case = r#"<testcase classname="ring_v2" name="robust: all seeds""#;
+    let (status, xml) = junit(false, "--seeds 0..2");
+    assert!(status == 0 && xml.contains(&format!("{case}/>")), "{xml}");
+    assert!(xml.contains(r#"tests="1" failures="0" errors="0" skipped="0""#), "{xml}");
+    let (status, xml) = junit(true, "--seeds 0..2");
+    assert!(status == 1 && xml.contains(&format!("{case}>")), "{xml}");
+    assert!(xml.contains(">2 of 2 runs failed\n"), "{xml}");
+    let (status, xml) = junit(true, "--seeds 0..1 --shard 3/8");
+    assert!(status == 2 && xml.contains("<skipped ") && !xml.contains("/>"), "{xml}");
+}
+
+#[test]
+fn a_finding_that_was_edited_is_kept() {
+    let folder = folder();
+    write_job(&folder, "job.toml", true);
+    let shrunk = |flags: &str| {
+        let result = json(&wireup(&folder, &format!("sweep job.toml --out found --json {flags}")));
+        result["scenarios"][0]["causes"][0]["shrunk"].as_str().map(|path| folder.path().join(path))
+    };
+    let path = shrunk("--seeds 0..2 --shard 1/2").unwrap();
+    assert_eq!(shrunk("--seeds 0..2 --shard 0/2").as_ref(), Some(&path));
+    let unedited = fs::read_to_string(&path).unwrap();
+    assert!(unedited.contains("Shrunk from seed 0"), "{unedited}");
+    for edited in [format!("# A note.\n{unedited}"), format!("{unedited}# A note.\n")] {
+        fs::write(&path, &edited).unwrap();
+        assert_eq!(shrunk("--seeds 0..2 --shard 0/2"), None);
+        assert_eq!(wireup(&folder, "merge found").status.code(), Some(1));
+        assert_eq!(fs::read_to_string(&path).unwrap(), edited);
+    }
+    shrunk("--seeds 0..2 --shard 0/2 --force");
+    assert_eq!(fs::read_to_string(&path).unwrap(), unedited);
 }
 
 #[test]
@@ -199,6 +251,20 @@ fn ctrl_c_prints_what_there_is() {
         saved_runs(&folder.path().join("out/shard-0-of-1.json"))
     );
     assert!(refusal(wireup(&folder, "merge out")).contains("shard-0-of-1.json is unfinished"));
+}
+
+#[cfg(unix)]
+#[test]
+fn two_signals_at_once_count_as_one() {
+    use rustix::process::{Pid, Signal, kill_process};
+    let folder = folder();
+    let child = under_way(&folder, "sweep chaos.toml --seeds 0..1000000000 --out out --json");
+    // They differ, since the kernel would merge two of one kind.
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130), "{output:?}");
+    assert_eq!(json(&output)["complete"], false);
 }
 
 #[test]

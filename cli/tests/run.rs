@@ -53,6 +53,17 @@ fn the_docker0_summary_says_that_the_dial_never_left_its_host() {
 }
 
 #[test]
+fn a_cause_that_many_pairs_share_is_told_once() {
+    let docker0 = r#"{ name = "docker0", addrs = ["172.17.0.1/16"], same_on_all_hosts = true }]"#;
+    let job =
+        SOUND.replace("\"tcp\"", "\"tcp\"\nprofile = \"ompi-4\"").replace("count = 2", "count = 4");
+    let job = job.replace("\"] }]", &format!("\"] }}, {docker0}"));
+    let (status, summary, _) = run_files(&[("job.toml", &job)]);
+    assert_eq!((status, summary.matches("waits for").count()), (1, 1), "{summary}");
+    assert!(summary.contains("likewise 0 -> 2, 0 -> 3, 1 -> 0, 1 -> 2 and 7 more"), "{summary}");
+}
+
+#[test]
 fn the_readme_shows_what_its_command_prints() {
     let readme = fs::read_to_string(root().join("README.md")).unwrap();
     // The headline holds a time, which follows the random draws.
@@ -224,7 +235,7 @@ fn a_counterexample_is_replayed_by_run_and_report() {
     let (status, stdout, _) = run(&[&bug, "--engine", "turmoil"]);
     assert!(status == 1 && stdout.contains("rejected with R"), "{stdout}");
     let (status, stdout, _) = run(&[&bug, "--profile", "robust"]);
-    assert!(status == 0 && stdout.contains("steps could not happen"), "{stdout}");
+    assert!(status == 1 && stdout.contains("could not happen"), "{stdout}");
     let (status, ..) =
         finish(Command::new(env!("CARGO_BIN_EXE_wireup")).args(["report", &bug, "--out", &page]));
     assert!(status == 1 && fs::read_to_string(page).unwrap().contains("rejected with R"));

@@ -20,12 +20,12 @@ const NOT_READY: &str = "receiver-not-ready";
 struct Job(TempDir);
 
 impl Job {
-    /// `more` continues the `[protocol.mca]` table.
+    /// `more` continues the `[protocol.mca]` table. The limits allow for an emulator on a busy host.
     fn new(protocol: &str, profile: &str, device: &str, ranks: u32, more: &str) -> Self {
         let job = Self(tempfile::tempdir().unwrap());
         let text = format!(
             "format = 1\ntime_limit = '200s'\nhosts = [{{ name = 'node', ranks = {ranks} }}]\n\
-             [protocol]\nname = '{protocol}'\nprofile = '{profile}'\n\
+             [protocol]\nname = '{protocol}'\nprofile = '{profile}'\ndeadline = '150s'\n\
              [protocol.mca]\nbtl_openib_if_include = '{device}'\n{more}"
         );
         std::fs::write(job.path("job.toml"), text).unwrap();
@@ -227,4 +227,22 @@ fn too_little_locked_memory_says_what_to_do() {
         let output = job.start(limited, "real job.toml --local").wait_with_output().unwrap();
         assert_exit_3(&output, "ulimit -l");
     }
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_queue_deeper_than_the_devices_is_not_blamed_on_locked_memory() {
+    // Soft-iWARP holds 32,768 receives, and the reserve comes on top of these buffers.
+    let job = Job::new("cts", "robust", "siw0", 2, "btl_openib_receive_queues = 'P,4,32767'");
+    let result = job.local("");
+    assert!(each(&result, "violations", "detail")[0].contains("more than 32768"), "{result}");
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_filter_may_name_a_port() {
+    assert_links(&Job::new("cts", "openib", "rxe0:1", 2, "").local(""), 1, "cts", DEVICES[0].1);
+    let other_port =
+        Job::new("cts", "openib", "rxe0:2", 2, "").start("exec", "real job.toml --local");
+    assert!(!other_port.wait_with_output().unwrap().status.success());
 }

@@ -1,10 +1,8 @@
-//! The lines that a program prints, through their reader and its rules, into the simulator.
+//! The lines that a program prints, through their reader, into the simulator.
 #![no_main]
 #![allow(dead_code, reason = "no line is sent to the program")]
 
 mod common;
-#[path = "../../sim/src/external/rules.rs"]
-mod rules;
 mod text;
 #[path = "../../sim/src/external/wire.rs"]
 mod wire;
@@ -32,17 +30,14 @@ mod finding {
 /// Answers each event with its next line, whose `step` must be 0.
 struct Reciter {
     lines: std::vec::IntoIter<String>,
-    rules: rules::Rules,
 }
 
 impl Reciter {
     fn answer(&mut self, out: &mut Out<String>) {
         let Some(line) = self.lines.next() else { return };
         match wire::answer(line.as_bytes(), 0) {
-            Ok(mut outputs) if outputs.iter().all(|output| self.rules.check(output).is_ok()) => {
-                out.outputs().append(&mut outputs);
-            }
-            _ => out.fail(None, Reason::Crashed, String::new()),
+            Ok(mut outputs) => out.outputs().append(&mut outputs),
+            Err(_) => out.fail(None, Reason::Crashed, String::new()),
         }
     }
 }
@@ -55,13 +50,12 @@ impl Node for Reciter {
     fn start(text: &String, boot: &Boot, out: &mut Out<String>) -> Self {
         let own = text.split('\x0c').cycle().nth(boot.rank.index()).unwrap();
         let lines = own.lines().map(str::to_owned).collect::<Vec<_>>().into_iter();
-        let mut node = Self { lines, rules: rules::Rules::new(boot.size) };
+        let mut node = Self { lines };
         node.answer(out);
         node
     }
 
-    fn handle(&mut self, input: Input<String>, out: &mut Out<String>) {
-        self.rules.note(&input);
+    fn handle(&mut self, _: Input<String>, out: &mut Out<String>) {
         self.answer(out);
     }
 }

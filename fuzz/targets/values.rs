@@ -3,7 +3,7 @@
 
 mod text;
 
-use wireup_protocol::mca::Mca;
+use wireup_protocol::ompi::mca::Mca;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut mca = Mca::default();

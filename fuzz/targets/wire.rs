@@ -9,6 +9,7 @@ mod common;
 use std::sync::LazyLock;
 
 use wireup_protocol::builtin::{Builtin, Profile, Settings, Timer};
+use wireup_protocol::settings::Value;
 use wireup_protocol::{Boot, Bytes, Completion, Input, Node, Out, Shared};
 use wireup_sim::Scenario;
 
@@ -82,10 +83,11 @@ static JOB: LazyLock<Scenario> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [profile, flags, ..] = *input else { return };
-    let mut settings = Settings::new(Profile::ALL[usize::from(profile) % Profile::ALL.len()]);
+    let profiles = Profile::all();
+    let mut settings = Settings::new(profiles[usize::from(profile) % profiles.len()]);
     if flags & 2 != 0 {
         for key in ["btl_tcp_eager_limit", "btl_openib_eager_limit"] {
-            settings.mca.set(key, "128").unwrap();
+            settings.set("mca", key, Value::Text("128")).unwrap();
         }
     }
     let config = (Shared::new(settings), input[1..].to_vec());

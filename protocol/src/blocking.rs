@@ -14,7 +14,9 @@ pub(crate) trait Blocking<T> {
     #[inline]
     fn react_or_defer(&mut self, input: Input<T>, out: &mut Out<T>) {
         if matches!(input, Input::Audit { hung: true }) && self.blocked_on().is_some() {
-            return out.warn(None, "it is blocked in the read of a hello that never arrives whole");
+            return out
+                .cause("blocked-in-hello")
+                .warn(None, "it is blocked in the read of a hello that never arrives whole");
         }
         if self.backlog().is_empty() && self.blocked_on().is_none() {
             return self.react(input, out);

@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::WorkError;
-
 /// What the operating system answered, in a form that hashes and serialises.
 #[derive(
     Clone,
@@ -50,6 +48,9 @@ pub enum NetError {
     /// `EINVAL`.
     #[error("invalid argument")]
     InvalidArgument,
+    /// `EACCES` or `EPERM`.
+    #[error("permission denied")]
+    PermissionDenied,
     /// Anything else.
     #[error("system error")]
     Other,
@@ -101,18 +102,9 @@ impl From<NetError> for Reason {
             NetError::AddressInUse | NetError::AddressNotAvailable | NetError::TooManyOpenFiles => {
                 Self::Resources
             }
-            NetError::InvalidArgument | NetError::Other => Self::System,
-        }
-    }
-}
-
-impl From<WorkError> for Reason {
-    fn from(error: WorkError) -> Self {
-        match error {
-            WorkError::RetryExceeded => Self::TimedOut,
-            WorkError::Flushed => Self::Reset,
-            WorkError::ReceiverNotReady | WorkError::TooLong => Self::Protocol,
-            WorkError::Other => Self::System,
+            NetError::InvalidArgument | NetError::PermissionDenied | NetError::Other => {
+                Self::System
+            }
         }
     }
 }

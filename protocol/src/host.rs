@@ -1,9 +1,17 @@
 //! What a rank can learn about its own host: interfaces, addresses and routes.
 
-use std::net::IpAddr;
+#[doc(hidden)]
+pub mod capture;
+mod lookup;
+mod route;
+
+use std::net::{IpAddr, Ipv6Addr};
 
 pub use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+
+pub use self::lookup::{Query, Refusal, Routed};
+pub use self::route::{NextHop, Route, RouteKind, Rule, RuleAction, Table};
 
 /// A host as its own processes see it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -13,8 +21,18 @@ pub struct Host {
     pub name: String,
     /// In the kernel's order.
     pub interfaces: Vec<Interface>,
-    /// The main routing table, on-link routes included. The first listed wins a tie.
+    /// The routes of all tables, on-link ones included. The first listed wins a tie.
     pub routes: Vec<Route>,
+    /// The rules that choose a table, by rising priority. A family with none has [`Rule::defaults`].
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    /// Decides which next hop of a multipath route a flow takes. Linux draws it at boot.
+    #[serde(default)]
+    pub multipath_seed: u16,
+    /// Whether the seed alone decides, as before Linux 6.16. Later kernels prefer the next hop on
+    /// the interface that holds an IPv4 packet's source.
+    #[serde(default)]
+    pub multipath_ignores_source: bool,
     /// The processor's byte order.
     pub big_endian: bool,
     /// The version of the protocol's software that is installed. The usual one is 1.
@@ -43,9 +61,15 @@ pub struct Interface {
     pub bond_member: bool,
     /// The RDMA device behind it.
     pub rdma: Option<Rdma>,
+    /// The kernel's number for it, where that is known.
+    #[serde(default)]
+    pub index: Option<u32>,
+    /// The `rp_filter` in force, where that is known: 0 off, 1 strict, 2 loose.
+    #[serde(default)]
+    pub rp_filter: Option<u8>,
 }
 
-/// An RDMA device.
+/// A port of an RDMA device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rdma {
@@ -53,11 +77,26 @@ pub struct Rdma {
     pub kind: RdmaKind,
     /// Its name, such as `mlx5_0`.
     pub device: String,
+    /// The port's number, from 1.
+    #[serde(default = "first_port")]
+    pub port: u8,
+    /// On InfiniBand, the subnet's prefix: the upper half of the port's GID.
+    #[serde(default = "default_gid_prefix")]
+    pub gid_prefix: Ipv6Addr,
+}
+
+fn first_port() -> u8 {
+    1
+}
+
+fn default_gid_prefix() -> Ipv6Addr {
+    Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)
 }
 
 /// A kind of RDMA fabric. Devices of different kinds cannot talk to each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::VariantNames)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum RdmaKind {
     /// InfiniBand.
@@ -69,9 +108,46 @@ pub enum RdmaKind {
 }
 
 impl Rdma {
-    /// A device of a kind and a name.
+    /// The port that a name such as `mlx4_0:2` gives, or the first port of a device such as `mlx4_0`.
     pub fn new(kind: RdmaKind, device: impl Into<String>) -> Self {
-        Self { kind, device: device.into() }
+        let name = device.into();
+        let numbered =
+            name.rsplit_once(':').and_then(|(own, port)| Some((own, port.parse().ok()?)));
+        let (device, port) = numbered.unwrap_or((&name, first_port()));
+        Self { kind, device: device.to_owned(), port, gid_prefix: default_gid_prefix() }
+    }
+
+    /// Takes the prefix from a GID, whose lower half is the port's own.
+    pub fn set_gid_prefix(&mut self, gid: Ipv6Addr) {
+        self.gid_prefix = Ipv6Addr::from_bits(gid.to_bits() >> 64 << 64);
+    }
+
+    /// Whether `name` is that of its device, or of the device and this port.
+    pub fn is_named(&self, name: &str) -> bool {
+        name == self.device || name == format!("{}:{}", self.device, self.port)
+    }
+}
+
+/// Why ports with two partition keys cannot talk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum KeyMismatch {
+    /// They are in different partitions.
+    OtherPartition,
+    /// Neither is a full member of a valid partition.
+    NoFullMember,
+}
+
+/// InfiniBand's check. A key's top bit marks a full member, and the rest names the partition,
+/// which may not be 0.
+pub fn check_partition_keys(one: u16, other: u16) -> Result<(), KeyMismatch> {
+    const FULL_MEMBER: u16 = 0x8000;
+    let admits_others = |key: u16| key > FULL_MEMBER;
+    if !admits_others(one) && !admits_others(other) {
+        Err(KeyMismatch::NoFullMember)
+    } else if (one ^ other) & !FULL_MEMBER != 0 {
+        Err(KeyMismatch::OtherPartition)
+    } else {
+        Ok(())
     }
 }
 
@@ -83,44 +159,22 @@ pub struct Address {
     pub net: IpNet,
     /// Its own name, such as `eth0:1`, if it has one.
     pub label: Option<String>,
-}
-
-/// An entry of the routing table.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Route {
-    /// The destinations that it covers.
-    pub to: IpNet,
-    /// The gateway, unless they are on the link.
-    pub via: Option<IpAddr>,
-    /// The outgoing interface, as an index into [`Host::interfaces`]; none for a route that
-    /// refuses traffic.
-    pub interface: Option<usize>,
-    /// The preferred source address.
-    pub source: Option<IpAddr>,
-    /// The lowest wins among routes of one prefix length.
-    pub metric: u32,
+    /// Whether IPv6 found that another host has it. It is listed, but cannot be used.
+    #[serde(default)]
+    pub dad_failed: bool,
 }
 
 impl Host {
     /// A little-endian host with the routes that its addresses imply.
     pub fn new(name: impl Into<String>, interfaces: Vec<Interface>) -> Self {
-        let mut routes = Vec::new();
-        for (index, interface) in interfaces.iter().enumerate() {
-            for net in interface.addresses.iter().map(|address| address.net) {
-                if interface.up
-                    && !net.addr().is_loopback()
-                    && net.prefix_len() < net.max_prefix_len()
-                {
-                    let source = net.addr().is_ipv4().then_some(net.addr());
-                    routes.push(Route { source, ..Route::new(net.trunc(), None, Some(index)) });
-                }
-            }
-        }
+        let routes = Route::implied_by(&interfaces);
         Self {
             name: name.into(),
             interfaces,
             routes,
+            rules: Vec::new(),
+            multipath_seed: 0,
+            multipath_ignores_source: false,
             big_endian: false,
             version: 1,
             partition_key: 0xffff,
@@ -131,38 +185,6 @@ impl Host {
     #[inline]
     pub fn holder_of(&self, ip: IpAddr) -> Option<usize> {
         self.interfaces.iter().position(|interface| interface.holds(ip))
-    }
-
-    /// The route that Linux takes to an address that is not local.
-    #[inline]
-    pub fn route_to(&self, ip: IpAddr) -> Option<&Route> {
-        let usable = |route: &&Route| {
-            route.interface.is_none_or(|index| self.interfaces.get(index).is_some_and(|i| i.up))
-        };
-        self.routes
-            .iter()
-            .filter(|route| covers(&route.to, ip))
-            .filter(usable)
-            .min_by_key(|route| (std::cmp::Reverse(route.to.prefix_len()), route.metric))
-            .filter(|route| route.interface.is_some())
-    }
-
-    /// The source address that Linux gives an unbound socket that dials `ip`.
-    pub fn source_for(&self, ip: IpAddr) -> Option<IpAddr> {
-        if self.holder_of(ip).is_some() {
-            return Some(ip);
-        }
-        let route = self.route_to(ip)?;
-        let usable = |net: &IpNet| {
-            let own = net.addr();
-            own.is_ipv4() == ip.is_ipv4() && !own.is_loopback() && !is_link_local(own)
-        };
-        let outgoing =
-            || self.interfaces[route.interface.unwrap_or_default()].nets().filter(usable);
-        let on_subnet = || outgoing().find(|net| net.contains(&route.via.unwrap_or(ip)));
-        let anywhere = || self.interfaces.iter().flat_map(Interface::nets).find(usable);
-        let chosen = || on_subnet().or_else(|| outgoing().next()).or_else(anywhere);
-        route.source.or_else(|| chosen().map(|net| net.addr()))
     }
 }
 
@@ -183,6 +205,8 @@ impl Interface {
             speed: Self::DEFAULT_SPEED,
             bond_member: false,
             rdma: None,
+            index: None,
+            rp_filter: None,
         }
     }
 
@@ -205,12 +229,12 @@ impl Interface {
     /// Whether `ip` is one of its addresses. Loopback holds its whole prefix.
     #[inline]
     pub fn holds(&self, ip: IpAddr) -> bool {
-        self.addresses.iter().any(|Address { net, .. }| match (net, ip) {
+        self.addresses.iter().any(|Address { net, dad_failed, .. }| match (net, ip) {
             (IpNet::V4(own), IpAddr::V4(v4)) => {
                 own.addr() == v4 || (own.addr().is_loopback() && covers(net, ip))
             }
             (IpNet::V6(own), IpAddr::V6(v6)) => {
-                own.addr() == v6 || (own.addr().is_loopback() && covers(net, ip))
+                (own.addr() == v6 && !dad_failed) || (own.addr().is_loopback() && covers(net, ip))
             }
             _ => false,
         })
@@ -220,14 +244,7 @@ impl Interface {
 impl Address {
     /// An address, with or without a label.
     pub fn new(net: IpNet, label: Option<String>) -> Self {
-        Self { net, label }
-    }
-}
-
-impl Route {
-    /// A route of metric 0 with no preferred source.
-    pub fn new(to: IpNet, via: Option<IpAddr>, interface: Option<usize>) -> Self {
-        Self { to, via, interface, source: None, metric: 0 }
+        Self { net, label, dad_failed: false }
     }
 }
 
@@ -246,36 +263,4 @@ fn covers(net: &IpNet, ip: IpAddr) -> bool {
 #[inline]
 pub fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::{host, ip};
-
-    #[test]
-    fn the_longest_prefix_wins_and_then_the_first_listed() {
-        let host = host(&["10.1.0.1/16", "10.1.2.1/24", "10.1.2.9/24"]);
-        let leaves_by = |to| {
-            host.route_to(ip(to)).map(|route| &*host.interfaces[route.interface.unwrap()].name)
-        };
-        assert_eq!(leaves_by("10.1.2.5"), Some("eth1"));
-        assert_eq!(leaves_by("10.1.3.5"), Some("eth0"));
-        assert_eq!(leaves_by("10.2.0.1"), None);
-    }
-
-    #[test]
-    fn the_source_is_on_the_gateways_subnet() {
-        let mut host = host(&["10.1.0.1/24 10.3.0.1/24"]);
-        host.routes.push(Route::new("0.0.0.0/0".parse().unwrap(), Some(ip("10.3.0.254")), Some(1)));
-        assert_eq!(host.source_for(ip("192.0.2.1")), Some(ip("10.3.0.1")));
-        assert_eq!(host.source_for(ip("10.1.0.7")), Some(ip("10.1.0.1")));
-    }
-
-    #[test]
-    fn a_refusing_route_hides_a_wider_one() {
-        let mut host = host(&["10.1.0.1/16"]);
-        host.routes.push(Route::new("10.1.2.0/24".parse().unwrap(), None, None));
-        assert!(host.route_to(ip("10.1.2.5")).is_none());
-    }
 }

@@ -90,3 +90,30 @@ impl fmt::Display for Transport {
         self.serialize(f)
     }
 }
+
+/// What a protocol sends its bytes over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Carrier {
+    /// TCP connections.
+    Streams,
+    /// Reliable RDMA connections.
+    QueuePairs,
+    /// UDP, or an RDMA device's unreliable datagrams.
+    Datagrams,
+}
+
+impl Carrier {
+    /// Every one.
+    pub const ALL: &[Self] = &[Self::Streams, Self::QueuePairs, Self::Datagrams];
+}
+
+impl fmt::Display for Carrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Streams => "TCP connections",
+            Self::QueuePairs => "queue pairs",
+            Self::Datagrams => "datagrams",
+        })
+    }
+}

@@ -88,7 +88,7 @@ pub enum Input<T> {
         /// The stream.
         stream: StreamId,
     },
-    /// The connection failed, and unread bytes are lost. The node must still close the stream.
+    /// The connection failed. The bytes that had arrived come first. The node must still close the stream.
     Broken {
         /// The stream.
         stream: StreamId,
@@ -134,7 +134,7 @@ pub enum Input<T> {
         #[serde(with = "as_hex")]
         private: Bytes,
     },
-    /// A request was rejected. The node must still close the queue pair.
+    /// A request was rejected, or its dialler gave up after it was accepted. The node must still close the queue pair.
     CmRejected {
         /// The queue pair.
         qp: QpId,

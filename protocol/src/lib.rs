@@ -4,34 +4,34 @@
 //! A protocol is a [`Node`]: a driver tells it what happened ([`Input`]) and carries out what it
 //! asks ([`Output`]). The simulator and the real-network adapter are two such drivers.
 //!
-//! The algorithms are also usable alone: [`pairing`], [`selection`], [`arbitration`], [`cts`] and
-//! [`psm`].
+//! The algorithms are also usable alone: [`pairing`], [`selection`], [`arbitration`] and [`cts`].
+//! So are the public parts of the families of built-in protocols, each under its own name.
 
+#[doc(hidden)]
+pub mod advisor;
 pub mod arbitration;
 pub mod builtin;
 pub mod cts;
 pub mod host;
 pub mod job;
-pub mod mca;
 pub mod observe;
 pub mod pairing;
-pub mod psm;
 pub mod selection;
+pub mod settings;
 #[doc(hidden)]
 pub mod text;
 
 mod blocking;
 mod error;
+mod families;
+mod family;
 mod ids;
 mod input;
 mod invariant;
-mod mpich_v;
 mod node;
-mod ob1;
 mod out;
 mod output;
 mod retime;
-mod robust;
 mod secret;
 mod shared;
 mod tables;
@@ -42,7 +42,8 @@ mod wire;
 
 pub use bytes::Bytes;
 pub use error::{NetError, Reason};
-pub use ids::{Link, ListenerId, QpId, Rank, SocketId, StreamId, Transport};
+pub use families::*;
+pub use ids::{Carrier, Link, ListenerId, QpId, Rank, SocketId, StreamId, Transport};
 pub use input::{Input, Message};
 pub use invariant::Invariant;
 pub use node::{Boot, Node};

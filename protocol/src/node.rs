@@ -31,6 +31,13 @@ pub trait Node: Sized {
         Vec::new()
     }
 
+    /// How many links two ranks may keep on one rail. More are the violation `duplicate-link`. With
+    /// none, the job's common settings decide, which allow 1 by default.
+    fn links_per_rail(config: &Self::Config) -> Option<u32> {
+        let _ = config;
+        None
+    }
+
     /// What must hold across ranks. One that a rank can check alone needs only [`Out::violation`].
     fn invariants() -> Vec<Invariant<Self>> {
         Vec::new()

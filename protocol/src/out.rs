@@ -40,74 +40,75 @@ impl<T> Out<T> {
     }
 
     /// Stops a node that loops while it asks for things, before it has used up all memory.
-    #[inline]
-    fn push(&mut self, output: Output<T>) {
+    #[inline(always)]
+    fn push(&mut self, make: impl FnOnce() -> Output<T>) {
         const MOST_PER_INPUT: usize = 1 << 22;
         assert!(
             self.outputs.len() < MOST_PER_INPUT,
             "an endless loop: {MOST_PER_INPUT} outputs for one input"
         );
-        self.outputs.push(output);
+        // An output is large, so it is made in its place and not copied there.
+        self.outputs.extend(std::iter::once_with(make));
     }
 
     /// See [`Output::Listen`].
     pub fn listen(&mut self, port: Port, backlog: u32) -> ListenerId {
         let listener = ListenerId(self.listeners.take());
-        self.push(Output::Listen { listener, port, backlog });
+        self.push(|| Output::Listen { listener, port, backlog });
         listener
     }
 
     /// See [`Output::CloseListener`].
     pub fn close_listener(&mut self, listener: ListenerId) {
         self.listeners.give_back(listener.0);
-        self.push(Output::CloseListener { listener });
+        self.push(|| Output::CloseListener { listener });
     }
 
     /// See [`Output::Dial`].
     pub fn dial(&mut self, peer: Rank, to: SocketAddr, from: Option<IpAddr>) -> StreamId {
         let stream = StreamId(self.dials.take() * 2);
-        self.push(Output::Dial { stream, peer, to, from });
+        self.push(|| Output::Dial { stream, peer, to, from });
         stream
     }
 
     /// See [`Output::Write`].
     pub fn write(&mut self, stream: StreamId, bytes: impl Into<Bytes>) {
-        self.push(Output::Write { stream, bytes: bytes.into() });
+        self.push(|| Output::Write { stream, bytes: bytes.into() });
     }
 
     /// See [`Output::WatchWritable`].
     pub fn watch_writable(&mut self, stream: StreamId) {
-        self.push(Output::WatchWritable { stream });
+        self.push(|| Output::WatchWritable { stream });
     }
 
     /// See [`Output::Shutdown`].
     pub fn shutdown(&mut self, stream: StreamId) {
-        self.push(Output::Shutdown { stream });
+        self.push(|| Output::Shutdown { stream });
     }
 
     /// See [`Output::Close`].
     pub fn close(&mut self, stream: StreamId) {
         self.dials.give_back_if_even(stream.0);
-        self.push(Output::Close { stream });
+        self.push(|| Output::Close { stream });
     }
 
     /// See [`Output::Bind`].
     pub fn bind(&mut self, ip: IpAddr, rdma: bool) -> SocketId {
         let socket = SocketId(self.sockets);
         self.sockets += 1;
-        self.push(Output::Bind { socket, ip, rdma });
+        self.push(|| Output::Bind { socket, ip, rdma });
         socket
     }
 
     /// See [`Output::SendTo`].
     pub fn send_to(&mut self, socket: SocketId, to: DatagramAddr, bytes: impl Into<Bytes>) {
-        self.push(Output::SendTo { socket, to, bytes: bytes.into() });
+        self.push(|| Output::SendTo { socket, to, bytes: bytes.into() });
     }
 
     /// See [`Output::CmListen`].
     pub fn cm_listen(&mut self, port: Port) -> ListenerId {
         let listener = ListenerId(self.listeners.take());
-        self.push(Output::CmListen { listener, port });
+        self.push(|| Output::CmListen { listener, port });
         listener
     }
 
@@ -121,99 +122,99 @@ impl<T> Out<T> {
         params: QpParams,
     ) -> QpId {
         let qp = QpId(self.queue_pairs.take() * 2);
-        self.push(Output::CmConnect { qp, peer, to, from, private: private.into(), params });
+        self.push(|| Output::CmConnect { qp, peer, to, from, private: private.into(), params });
         qp
     }
 
     /// See [`Output::CmAccept`].
     pub fn cm_accept(&mut self, qp: QpId, private: impl Into<Bytes>, params: QpParams) {
-        self.push(Output::CmAccept { qp, private: private.into(), params });
+        self.push(|| Output::CmAccept { qp, private: private.into(), params });
     }
 
     /// See [`Output::CmReject`].
     pub fn cm_reject(&mut self, qp: QpId, private: impl Into<Bytes>) {
-        self.push(Output::CmReject { qp, private: private.into() });
+        self.push(|| Output::CmReject { qp, private: private.into() });
     }
 
     /// See [`Output::PostReceives`].
     pub fn post_receives(&mut self, qp: QpId, count: u32, size: u32) {
-        self.push(Output::PostReceives { qp, count, size });
+        self.push(|| Output::PostReceives { qp, count, size });
     }
 
     /// See [`Output::PostSend`].
     pub fn post_send(&mut self, qp: QpId, bytes: impl Into<Bytes>) {
-        self.push(Output::PostSend { qp, bytes: bytes.into() });
+        self.push(|| Output::PostSend { qp, bytes: bytes.into() });
     }
 
     /// See [`Output::CloseQp`].
     pub fn close_qp(&mut self, qp: QpId) {
         self.queue_pairs.give_back_if_even(qp.0);
-        self.push(Output::CloseQp { qp });
+        self.push(|| Output::CloseQp { qp });
     }
 
     /// See [`Output::Credits`].
     pub fn credits(&mut self, link: Link, held: u32, granted: u32, starved: bool) {
-        self.push(Output::Credits { link, held, granted, starved });
+        self.push(|| Output::Credits { link, held, granted, starved });
     }
 
     /// See [`Output::Put`].
     pub fn put(&mut self, card: impl Into<Bytes>) {
-        self.push(Output::Put { card: card.into() });
+        self.push(|| Output::Put { card: card.into() });
     }
 
     /// See [`Output::Fence`].
     pub fn fence(&mut self) {
-        self.push(Output::Fence);
+        self.push(|| Output::Fence);
     }
 
     /// See [`Output::Get`].
     pub fn get(&mut self, rank: Rank) {
-        self.push(Output::Get { rank });
+        self.push(|| Output::Get { rank });
     }
 
     /// See [`Output::Nonce`].
     pub fn nonce(&mut self, token: u64) {
-        self.push(Output::Nonce { token });
+        self.push(|| Output::Nonce { token });
     }
 
     /// See [`Output::Sign`].
     pub fn sign(&mut self, token: u64, data: impl Into<Bytes>) {
-        self.push(Output::Sign { token, data: data.into() });
+        self.push(|| Output::Sign { token, data: data.into() });
     }
 
     /// See [`Output::Verify`].
     pub fn verify(&mut self, token: u64, data: impl Into<Bytes>, mac: Mac) {
-        self.push(Output::Verify { token, data: data.into(), mac });
+        self.push(|| Output::Verify { token, data: data.into(), mac });
     }
 
     /// See [`Output::SetTimer`].
     pub fn set_timer(&mut self, timer: T, after: Duration) {
-        self.push(Output::SetTimer { timer, after });
+        self.push(|| Output::SetTimer { timer, after });
     }
 
     /// See [`Output::CancelTimer`].
     pub fn cancel_timer(&mut self, timer: T) {
-        self.push(Output::CancelTimer { timer });
+        self.push(|| Output::CancelTimer { timer });
     }
 
     /// See [`Output::Ready`].
     pub fn ready(&mut self) {
-        self.push(Output::Ready);
+        self.push(|| Output::Ready);
     }
 
     /// See [`Output::LinkUp`].
     pub fn link_up(&mut self, peer: Rank, link: Link, transport: Transport) {
-        self.push(Output::LinkUp { peer, link, transport });
+        self.push(|| Output::LinkUp { peer, link, transport });
     }
 
     /// See [`Output::LinkDown`].
     pub fn link_down(&mut self, link: Link) {
-        self.push(Output::LinkDown { link });
+        self.push(|| Output::LinkDown { link });
     }
 
     /// See [`Output::PeerRestarted`].
     pub fn peer_restarted(&mut self, peer: Rank) {
-        self.push(Output::PeerRestarted { peer });
+        self.push(|| Output::PeerRestarted { peer });
     }
 
     /// See [`Output::Failed`].
@@ -223,27 +224,33 @@ impl<T> Out<T> {
         reason: Reason,
         detail: impl Into<String>,
     ) {
-        self.push(Output::Failed { peer: peer.into(), reason, detail: detail.into() });
+        self.push(|| Output::Failed { peer: peer.into(), reason, detail: detail.into() });
     }
 
     /// See [`Output::Deliver`].
     pub fn deliver(&mut self, peer: Rank, message: Message) {
-        self.push(Output::Deliver { peer, message });
+        self.push(|| Output::Deliver { peer, message });
     }
 
     /// See [`Output::Warn`].
     pub fn warn(&mut self, peer: impl Into<Option<Rank>>, detail: impl Into<String>) {
-        self.push(Output::Warn { peer: peer.into(), detail: detail.into() });
+        self.push(|| Output::Warn { peer: peer.into(), detail: detail.into() });
     }
 
     /// See [`Output::Violation`].
     pub fn violation(&mut self, name: impl Into<Cow<'static, str>>, detail: impl Into<String>) {
-        self.push(Output::Violation { name: name.into(), detail: detail.into() });
+        self.push(|| Output::Violation { name: name.into(), detail: detail.into() });
+    }
+
+    /// See [`Output::Cause`]. Use it as in `out.cause("no-reply").warn(peer, "...")`.
+    pub fn cause(&mut self, name: impl Into<Cow<'static, str>>) -> &mut Self {
+        self.push(|| Output::Cause { name: name.into() });
+        self
     }
 
     /// See [`Output::Mark`].
     pub fn mark(&mut self, name: impl Into<Cow<'static, str>>) {
-        self.push(Output::Mark { name: name.into() });
+        self.push(|| Output::Mark { name: name.into() });
     }
 }
 

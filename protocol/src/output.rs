@@ -30,6 +30,8 @@ pub enum Port {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
+// A plain tag is quicker to read than one that hides in a field.
+#[repr(u8)]
 pub enum Output<T> {
     /// Listen for streams on every address of the host.
     Listen {
@@ -127,7 +129,7 @@ pub enum Output<T> {
     CmAccept {
         /// The queue pair.
         qp: QpId,
-        /// Up to 56 bytes for the other end.
+        /// Up to 196 bytes for the other end.
         #[serde(with = "as_hex")]
         private: Bytes,
         /// Retries and time-outs.
@@ -137,7 +139,7 @@ pub enum Output<T> {
     CmReject {
         /// The queue pair.
         qp: QpId,
-        /// Up to 56 bytes for the other end.
+        /// Up to 148 bytes for the other end.
         #[serde(with = "as_hex")]
         private: Bytes,
     },
@@ -169,7 +171,8 @@ pub enum Output<T> {
         #[serde(with = "as_hex")]
         card: Bytes,
     },
-    /// Wait until every rank has got this far. A restarted rank passes at once.
+    /// Wait until every rank has entered as many fences as this one. A restarted rank passes at once
+    /// those that the job has passed.
     Fence,
     /// Look up what a rank published.
     Get {
@@ -274,6 +277,12 @@ pub enum Output<T> {
         granted: u32,
         /// Whether it has messages that wait for credits.
         starved: bool,
+    },
+    /// Names the kind of the `Failed`, `Warn` or `Violation` that follows. Sweeps tell failures apart
+    /// by such names, and never by their sentences.
+    Cause {
+        /// A short fixed name, with no rank, host or address in it.
+        name: Cow<'static, str>,
     },
     /// A rare branch ran.
     Mark {

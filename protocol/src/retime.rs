@@ -14,6 +14,7 @@ macro_rules! rebuild {
 
 impl<T> Input<T> {
     /// The same event for a node with another type of timer.
+    #[inline]
     pub fn map_timer<U>(self, map: impl FnOnce(T) -> U) -> Input<U> {
         rebuild!(self, Input {
             Bound { listener port }
@@ -50,6 +51,7 @@ impl<T> Input<T> {
 
 impl<T> Output<T> {
     /// The same request from a node with another type of timer.
+    #[inline]
     pub fn map_timer<U>(self, map: impl FnOnce(T) -> U) -> Output<U> {
         rebuild!(self, Output {
             Listen { listener port backlog }
@@ -82,6 +84,7 @@ impl<T> Output<T> {
             Deliver { peer message }
             Warn { peer detail }
             Violation { name detail }
+            Cause { name }
             Credits { link held granted starved }
             Mark { name }
         }

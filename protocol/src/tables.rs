@@ -27,35 +27,55 @@ impl<V> ByRank<V> {
     }
 
     pub(crate) fn get(&self, rank: Rank) -> Option<&V> {
-        self.find(rank).ok().map(|at| &self.values[self.ranks[at].1 as usize])
+        let place =
+            self.guess(rank).or_else(|| Some(self.ranks[self.search(rank).ok()?].1 as usize))?;
+        Some(&self.values[place])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn or_default(&mut self, rank: Rank) -> &mut V
     where
         V: Default,
     {
-        let at = self.find(rank).unwrap_or_else(|at| {
-            self.ranks.insert(at, (rank, self.values.len() as u32));
-            self.values.push(V::default());
-            at
-        });
-        &mut self.values[self.ranks[at].1 as usize]
+        let place = self.guess(rank).unwrap_or_else(|| self.search_or_add(rank));
+        &mut self.values[place]
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Rank, &V)> {
         self.ranks.iter().map(|&(rank, place)| (rank, &self.values[place as usize]))
     }
 
+    /// The place of a value. Where every other rank is a peer, a rank is at its own number or just
+    /// before it.
+    #[inline(always)]
+    fn guess(&self, rank: Rank) -> Option<usize> {
+        let look = |at: usize| self.ranks.get(at).filter(|(known, _)| *known == rank);
+        let (_, place) = look(rank.index()).or_else(|| look(rank.index().wrapping_sub(1)))?;
+        Some(*place as usize)
+    }
+
+    /// Peers are mostly added in order.
     #[inline]
-    fn find(&self, rank: Rank) -> Result<usize, usize> {
-        // Where every other rank is a peer, a rank is at its own number or just before it.
-        let is_at = |at: usize| self.ranks.get(at).is_some_and(|(known, _)| *known == rank);
-        let guess = rank.index().wrapping_sub(usize::from(!is_at(rank.index())));
-        if is_at(guess) {
-            Ok(guess)
-        } else {
-            self.ranks.binary_search_by_key(&rank, |entry| entry.0)
+    fn search(&self, rank: Rank) -> Result<usize, usize> {
+        if self.ranks.last().is_none_or(|(last, _)| *last < rank) {
+            return Err(self.ranks.len());
+        }
+        self.ranks.binary_search_by_key(&rank, |entry| entry.0)
+    }
+
+    #[inline(never)]
+    fn search_or_add(&mut self, rank: Rank) -> usize
+    where
+        V: Default,
+    {
+        match self.search(rank) {
+            Ok(at) => self.ranks[at].1 as usize,
+            Err(at) => {
+                let place = self.values.len();
+                self.ranks.insert(at, (rank, place as u32));
+                self.values.push(V::default());
+                place
+            }
         }
     }
 }

@@ -8,7 +8,6 @@ use proptest::test_runner::RngSeed;
 
 use crate::Bytes;
 use crate::host::{Host, Interface};
-use crate::mca::Mca;
 use crate::wire::{Malformed, Unread};
 
 pub(crate) fn ip(text: &str) -> IpAddr {
@@ -24,12 +23,6 @@ pub(crate) fn host(nics: &[&str]) -> Host {
         "host",
         [Interface::loopback()].into_iter().chain(nics.iter().enumerate().map(nic)).collect(),
     )
-}
-
-pub(crate) fn mca(settings: &[(&str, &str)]) -> Mca {
-    let mut mca = Mca::default();
-    settings.iter().for_each(|(key, value)| mca.set(key, value).unwrap());
-    mca
 }
 
 pub(crate) fn seeded() -> ProptestConfig {

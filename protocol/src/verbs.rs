@@ -7,9 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Bytes;
+use crate::error::Reason;
+use crate::host::RdmaKind;
 use crate::wire::as_hex;
 
-/// How one end sets a queue pair up. iWARP ignores all of it, since TCP does its retries.
+/// How one end sets a queue pair up. iWARP ignores the retries, since TCP does them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QpParams {
@@ -17,20 +19,53 @@ pub struct QpParams {
     pub rnr_retry: u8,
     /// How long it waits before each of those.
     pub rnr_timer: Duration,
-    /// How often this end repeats a send that is not acknowledged, up to 7.
+    /// How often this end repeats a send that is not acknowledged, up to 7. The dialler's count
+    /// holds for both ends.
     pub retry_count: u8,
     /// How long it waits before each of those.
     pub ack_timeout: Duration,
+    /// How many receives may be posted at a time. A device's own limit may be lower.
+    #[serde(default = "usual_receives", skip_serializing_if = "is_usual_receives")]
+    pub receives: u32,
+}
+
+fn usual_receives() -> u32 {
+    512
+}
+
+fn is_usual_receives(receives: &u32) -> bool {
+    *receives == usual_receives()
+}
+
+impl QpParams {
+    /// With the waits that Linux chooses for a program that sets none.
+    ///
+    /// It waits twice the path's packet lifetime for an acknowledgement. That lifetime is the
+    /// kernel's own on RoCE, and on InfiniBand the subnet manager's, here OpenSM's default.
+    pub fn of_linux(fabric: RdmaKind) -> Self {
+        let lifetime_exponent = if fabric == RdmaKind::Infiniband { 18 } else { 16 };
+        Self {
+            rnr_timer: Duration::from_micros(655_360),
+            ack_timeout: Duration::from_nanos(2 * (4096 << lifetime_exponent)),
+            ..Self::default()
+        }
+    }
+
+    /// With room for at least so many receives.
+    pub fn with_room_for(self, receives: u32) -> Self {
+        Self { receives: self.receives.max(receives), ..self }
+    }
 }
 
 impl Default for QpParams {
-    /// What openib gives a per-peer queue.
+    /// A send that finds no receive fails at once, and one on a dead path after 34 s.
     fn default() -> Self {
         Self {
             rnr_retry: 0,
             rnr_timer: Duration::from_micros(61_440),
             retry_count: 7,
             ack_timeout: Duration::from_nanos(4096 << 20),
+            receives: usual_receives(),
         }
     }
 }
@@ -96,5 +131,16 @@ pub struct DatagramAddr {
 impl fmt::Display for DatagramAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} port {}", self.ip, self.port)
+    }
+}
+
+impl From<WorkError> for Reason {
+    fn from(error: WorkError) -> Self {
+        match error {
+            WorkError::RetryExceeded => Self::TimedOut,
+            WorkError::Flushed => Self::Reset,
+            WorkError::ReceiverNotReady | WorkError::TooLong => Self::Protocol,
+            WorkError::Other => Self::System,
+        }
     }
 }

@@ -10,7 +10,7 @@ use wireup_protocol::builtin::Profile;
 use wireup_protocol::{Input, StreamId};
 
 fn profiles() -> impl Strategy<Value = Profile> {
-    select(Profile::ALL.iter().copied().filter(|p| p.protocol == "tcp").collect::<Vec<_>>())
+    select(Profile::all().into_iter().filter(|p| p.protocol == "tcp").collect::<Vec<_>>())
 }
 
 fn cuts() -> impl Strategy<Value = Vec<Index>> {

@@ -5,7 +5,7 @@ mod driver;
 use std::time::Duration;
 
 use driver::{ACCEPTED, DIALLED, Process, converse, message};
-use wireup_protocol::builtin::{Profile, Timer};
+use wireup_protocol::builtin::Profile;
 use wireup_protocol::{Input, JobKey, Output, StreamId};
 
 const SECOND_ACCEPTED: StreamId = StreamId(3);
@@ -91,8 +91,10 @@ fn a_stranger_that_drips_bytes_gets_no_more_than_ten_seconds() {
     acceptor.said.clear();
     acceptor.accept(ACCEPTED);
     b"WIREUP\0\x01".iter().for_each(|&byte| acceptor.read(ACCEPTED, &[byte]));
-    let timer = Timer::Stranger(ACCEPTED.0.into());
-    assert_eq!(acceptor.said, [Output::SetTimer { timer, after: Duration::from_secs(10) }]);
+    let [Output::SetTimer { timer, after }] = acceptor.said[..] else {
+        panic!("{:?}", acceptor.said)
+    };
+    assert_eq!(after, Duration::from_secs(10));
     acceptor.feed(Input::Fired(timer));
     assert!(acceptor.open.is_empty());
 }

@@ -1,6 +1,6 @@
 //! What ranks and the coordinator say to each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
@@ -25,6 +25,10 @@ pub(crate) enum Up {
         activity: u64,
     },
     Account(Box<Account>),
+    /// Asks for `CardsSent`.
+    AskForCards,
+    /// Its process was told to stop.
+    Interrupted,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +52,8 @@ pub(crate) enum Down {
     Ping(u64),
     /// Stop the node, and give an account. Its sockets stay open until the control connection closes.
     End(Ending),
+    /// Every card that was published before the question has been passed on.
+    CardsSent,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -65,6 +71,10 @@ pub(crate) struct Account {
     /// What was not worth a message of its own.
     pub(crate) reports: Vec<Report>,
     pub(crate) failed_dials: BTreeMap<Dial, Option<NetError>>,
+    pub(crate) udp: UdpAccount,
+    /// Whether it dropped a datagram on purpose, and whether it accepted a queue pair.
+    pub(crate) dropped_datagram: bool,
+    pub(crate) accepted_queue_pair: bool,
     /// From wanting each peer to its first link, in nanoseconds.
     pub(crate) connect_times: Vec<(Rank, u64)>,
     pub(crate) first_dial: Option<Stamp>,
@@ -73,11 +83,21 @@ pub(crate) struct Account {
     pub(crate) digest: u64,
 }
 
+/// UDP reports no failure, so only both ends together show that nothing got through.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct UdpAccount {
+    pub(crate) bound: BTreeSet<SocketAddr>,
+    /// Each from this rank's address to another.
+    pub(crate) sent: BTreeSet<(SocketAddr, SocketAddr)>,
+    /// The sender's port, which a NAT mostly keeps, and this rank's address.
+    pub(crate) heard: BTreeSet<(u16, SocketAddr)>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Dial {
     pub(crate) peer: Rank,
     pub(crate) from: Option<IpAddr>,
-    pub(crate) to: IpAddr,
+    pub(crate) to: SocketAddr,
 }
 
 /// A rank's end of its control connection.

@@ -12,18 +12,22 @@ use bytes::Bytes;
 use futures_util::stream::{self, LocalBoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
-use wireup_protocol::job::{Report, Verdict};
+use wireup_protocol::job::{Report, Verdict, Violation};
 use wireup_protocol::text::duration;
 use wireup_protocol::{Rank, Reason, Shared};
 
 use crate::control::{Down, Downlink, Ending, Event, Join, Up};
+use crate::fence::Fences;
 use crate::job::Rules;
-use crate::result::{Member, RealResult, conclude};
+use crate::result::{Member, RealResult, conclude, fail};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The job has settled when no rank has heard from the network for this long.
 const QUIET: Duration = Duration::from_millis(30);
-const LONGEST_SETTLING: Duration = Duration::from_secs(2);
+/// A job that is still busy after so many answered waves never settles. They are counted and not
+/// timed, so that a slow machine gives the same links.
+const MOST_SETTLING_WAVES: u32 = 60;
+/// For a job that has not finished. One that has waits for every account as long as the deadline.
 const LONGEST_ENDING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,8 +45,6 @@ struct Seat {
     down: Vec<UnboundedSender<Down>>,
     joined: bool,
     gone: bool,
-    in_fence: bool,
-    entered: bool,
     fixed_address: Option<SocketAddr>,
     card: Bytes,
     /// Heartbeats since it was last heard from. They are counted, so that a coordinator that was
@@ -57,32 +59,40 @@ pub(crate) struct Coordinator {
     job: u32,
     seats: Vec<Seat>,
     verdict: Verdict,
+    fences: Fences,
+    /// The first rank that has told of a signal.
+    signalled: Option<Rank>,
+    /// Where ranks join, if they do so over TCP.
+    port: Option<u16>,
     stage: Stage,
     stage_ends: Instant,
     next_wave: Instant,
     wave: u64,
-    /// How many ranks have yet to join, to enter the fence, and to answer this wave.
+    /// How many ranks have yet to join, and to answer this wave.
     unjoined: usize,
-    unfenced: usize,
     unanswered: usize,
     stirred: bool,
+    settling_waves: u32,
     fixed_addresses: Shared<Vec<SocketAddr>>,
 }
 
 impl Coordinator {
-    pub(crate) fn new(rules: Rules, job: u32) -> Self {
+    pub(crate) fn new(rules: Rules, job: u32, port: Option<u16>) -> Self {
         let (size, now) = (rules.workload.size() as usize, Instant::now());
         Self {
             seats: (0..size).map(|_| Seat::default()).collect(),
             verdict: Verdict::new(&rules.workload),
             stage: Stage::Joining,
-            stage_ends: now + rules.deadline,
+            stage_ends: now + rules.join_within,
             next_wave: now + HEARTBEAT,
             wave: 0,
             unjoined: size,
-            unfenced: size,
+            fences: Fences::new(size),
+            signalled: None,
+            port,
             unanswered: 0,
             stirred: false,
+            settling_waves: 0,
             fixed_addresses: Shared::default(),
             rules,
             job,
@@ -104,17 +114,27 @@ impl Coordinator {
                         messages.push(stream::poll_fn(move |cx| up.poll_recv(cx)).map(move |up| (rank, up)).boxed_local());
                     }
                     Event::Gone(rank, why) => self.lose(rank, why),
-                    Event::Interrupted => self.end(Ending { hung: true, settled: false }),
+                    Event::Interrupted => self.interrupt(),
                 },
                 () = sleep_until(self.stage_ends.min(self.next_wave)) => self.time_passes(),
             }
             self.advance();
         }
-        conclude(
-            self.verdict,
-            self.seats.into_iter().map(|seat| seat.member).collect(),
-            &self.rules,
-        )
+        let silent = self.seats.iter().position(|seat| seat.member.account.is_none());
+        if let Some(rank) = silent.filter(|_| self.verdict.is_done() && !self.verdict.has_failed())
+        {
+            let detail = "it gave no account in time, so its links were not checked".to_owned();
+            let name = Violation::UNFINISHED.into();
+            self.verdict.report(Rank(rank as u32), Report::Violation { name, detail });
+        }
+        let members = self.seats.into_iter().map(|seat| seat.member).collect();
+        let mut result = conclude(self.verdict, members, &self.rules);
+        result.signalled = self.signalled;
+        // A failure that the file allows is the protocol's, and that has not run.
+        if self.unjoined > 0 && result.run.passed {
+            fail(&mut result.run, "nothing was tested, since not every rank joined");
+        }
+        result
     }
 
     fn is_over(&self) -> bool {
@@ -130,17 +150,23 @@ impl Coordinator {
             Up::Join(join) => self.join(rank, join),
             Up::Put(card) => {
                 seat.card = card.clone();
-                if self.unfenced == 0 {
+                if self.fences.any_has_ended() {
                     self.tell_all(&Down::Card(rank, card));
                 }
             }
             Up::Fence => {
-                seat.in_fence = true;
-                self.enter_fence(rank);
+                let leaving = self.fences.enter(rank);
+                self.leave_fence(leaving);
+            }
+            Up::AskForCards => self.tell(rank, Down::CardsSent),
+            Up::Interrupted => {
+                self.signalled.get_or_insert(rank);
+                self.interrupt();
             }
             Up::Report(report) => {
                 if report == Report::Ready {
-                    self.enter_fence(rank);
+                    let leaving = self.fences.ready(rank);
+                    self.leave_fence(leaving);
                 }
                 self.verdict.report(rank, report);
             }
@@ -163,6 +189,7 @@ impl Coordinator {
         } else if join.incarnation == 0 {
             return self.fail(rank, Reason::Settings, "two processes claim this rank".to_owned());
         } else {
+            self.fences.restart(rank);
             self.verdict.report(rank, Report::Crashed { restarts: true });
         }
         match self.stage {
@@ -187,19 +214,16 @@ impl Coordinator {
         Down::Start { job: self.job, fixed_addresses: self.fixed_addresses.clone() }
     }
 
-    /// A rank that is ready has passed the fence, or has none.
-    fn enter_fence(&mut self, rank: Rank) {
-        let is_first_time = !std::mem::replace(&mut self.seats[rank.index()].entered, true);
-        self.unfenced -= usize::from(is_first_time);
-        if self.unfenced == 0 && (is_first_time || self.seats[rank.index()].in_fence) {
-            let fenced = Down::Fenced(Shared::new(
-                self.seats.iter().map(|seat| seat.card.clone()).collect(),
-            ));
-            for waiting in self.seats.iter_mut().filter(|seat| seat.in_fence) {
-                waiting.in_fence = false;
-                waiting.down.iter().for_each(|down| _ = down.send(fenced.clone()));
-            }
+    fn leave_fence(&self, ranks: Vec<Rank>) {
+        if !ranks.is_empty() {
+            let cards = Shared::new(self.seats.iter().map(|seat| seat.card.clone()).collect());
+            let fenced = Down::Fenced(cards);
+            ranks.into_iter().for_each(|rank| self.tell(rank, fenced.clone()));
         }
+    }
+
+    fn interrupt(&mut self) {
+        self.end(Ending { hung: true, settled: false });
     }
 
     fn lose(&mut self, rank: Rank, why: String) {
@@ -217,7 +241,8 @@ impl Coordinator {
         if self.verdict.has_failed() {
             self.end(Ending::default());
         } else if self.stage == Stage::Working && self.verdict.is_done() {
-            self.enter(Stage::Settling, LONGEST_SETTLING);
+            self.enter(Stage::Settling, self.rules.deadline.max(LONGEST_ENDING));
+            self.settling_waves = 0;
             self.send_wave();
             self.stirred = true;
         } else if self.stage == Stage::Working
@@ -240,6 +265,9 @@ impl Coordinator {
         }
         match self.stage {
             Stage::Joining => {
+                let port = self
+                    .port
+                    .map(|port| format!("; a firewall must let it reach TCP port {port} there"));
                 for rank in
                     ranks.filter(|rank| !self.seats[rank.index()].joined).collect::<Vec<_>>()
                 {
@@ -247,8 +275,9 @@ impl Coordinator {
                         rank,
                         Reason::TimedOut,
                         format!(
-                            "it did not start, or could not reach rank 0, within {}",
-                            duration(deadline)
+                            "it did not start, or could not reach rank 0, within {}{}",
+                            duration(self.rules.join_within),
+                            port.as_deref().unwrap_or_default()
                         ),
                     );
                 }
@@ -266,7 +295,13 @@ impl Coordinator {
 
     fn wave_answered(&mut self) {
         match (self.stage, self.unanswered, self.stirred) {
-            (Stage::Settling, 0, true) => self.next_wave = Instant::now() + QUIET,
+            (Stage::Settling, 0, true) if self.settling_waves == MOST_SETTLING_WAVES => {
+                self.end(Ending::default())
+            }
+            (Stage::Settling, 0, true) => {
+                self.settling_waves += 1;
+                self.next_wave = Instant::now() + QUIET;
+            }
             (Stage::Settling, 0, false) => self.end(Ending { hung: false, settled: true }),
             _ => {}
         }
@@ -274,7 +309,9 @@ impl Coordinator {
 
     fn end(&mut self, ending: Ending) {
         if self.stage != Stage::Ending {
-            self.enter(Stage::Ending, LONGEST_ENDING);
+            let has_connected = self.verdict.is_done() && !self.verdict.has_failed();
+            let patience = if has_connected { self.rules.deadline } else { Duration::ZERO };
+            self.enter(Stage::Ending, patience.max(LONGEST_ENDING));
             self.tell_all(&Down::End(ending));
         }
     }

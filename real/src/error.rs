@@ -13,6 +13,9 @@ pub enum Error {
     /// Rank 0, which holds the verdict, never started or has gone.
     #[error("{0}")]
     NoCoordinator(String),
+    /// A signal came before this rank had joined the job.
+    #[error("{0}")]
+    Interrupted(String),
 }
 
 /// Makes an I/O error into an [`Error::Environment`] that says what was being done.

@@ -19,7 +19,10 @@ pub fn coordinate(mut input: &[u8]) {
         expect: Expect::default(),
         time_limit: Duration::from_secs(1),
         deadline: Duration::from_secs(1),
+        join_within: Duration::from_secs(1),
         links_per_rail: 1,
+        drops_datagrams: false,
+        slows_accepts: false,
     };
     let (events, inbox) = tokio::sync::mpsc::unbounded_channel();
     let uplinks = [0, 1].map(|rank| {
@@ -35,5 +38,7 @@ pub fn coordinate(mut input: &[u8]) {
         let _ = events.send(Event::Gone(Rank(rank), String::new()));
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-    runtime.expect("a runtime").block_on(async { Coordinator::new(rules, 0).run(inbox).await });
+    runtime
+        .expect("a runtime")
+        .block_on(async { Coordinator::new(rules, 0, None).run(inbox).await });
 }

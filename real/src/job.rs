@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use wireup_protocol::host::{Host, Interface};
+use wireup_protocol::host::{Host, Interface, is_link_local};
 use wireup_protocol::job::{Expect, Workload};
-use wireup_protocol::mca::Mca;
+use wireup_protocol::pairing::InterfaceFilter;
+use wireup_protocol::settings::{DEFAULT_DEADLINE, DEFAULT_TIME_LIMIT};
 use wireup_protocol::{Node, Shared};
+
+use crate::Ports;
 
 /// A protocol's configuration, its workload, and how to judge it.
 #[non_exhaustive]
@@ -20,42 +23,43 @@ pub struct Job<N: Node> {
     pub time_limit: Duration,
     /// A rank that does not join, or stops answering, is named after this long.
     pub deadline: Duration,
-    /// The filters that choose each rank's fixed address, and the number of links that a rail may have.
-    pub mca: Mca,
+    /// Chooses each rank's fixed address.
+    pub interfaces: InterfaceFilter,
+    /// How many links a rail may have, unless the node states its own number.
+    pub links_per_rail: u32,
     /// The share of datagrams, from 0 to 1, that each rank drops instead of sending.
     pub drop_datagrams: f64,
     /// The end that accepts a queue pair hears this much later that it is established, and so is late to post receives.
     pub slow_accept: Option<Duration>,
+    /// The ports on which the ranks and the coordinator may listen.
+    pub ports: Ports,
 }
 
 impl<N: Node> Job<N> {
     /// A job that must connect within ten minutes.
     pub fn new(config: N::Config, workload: Shared<Workload>) -> Self {
-        let (time_limit, deadline) = (Duration::from_secs(600), Duration::from_secs(30));
         Self {
             config,
             workload,
             expect: Expect::default(),
-            time_limit,
-            deadline,
-            mca: Mca::default(),
+            time_limit: DEFAULT_TIME_LIMIT,
+            deadline: DEFAULT_DEADLINE,
+            interfaces: InterfaceFilter::default(),
+            links_per_rail: 1,
             drop_datagrams: 0.0,
             slow_accept: None,
+            ports: Ports::ANY,
         }
     }
 
     pub(crate) fn rdma_options(&self, host: &Host) -> RdmaOptions {
-        const ROOM_FOR_ANY_DEFAULT: u32 = 512;
-        let needed = self.mca.receive_queue().map_or(0, |queue| queue.num + queue.reserve + 1);
-        let lacks_ipv4 = |interface: &Interface| interface.nets().all(|net| net.addr().is_ipv6());
+        let has_ipv6 = |interface: &Interface| {
+            interface.nets().any(|net| net.addr().is_ipv6() && !is_link_local(net.addr()))
+        };
         RdmaOptions {
-            receives: needed.max(ROOM_FOR_ANY_DEFAULT),
-            ipv6: host
-                .interfaces
-                .iter()
-                .filter(|interface| interface.rdma.is_some())
-                .any(lacks_ipv4),
+            ipv6: host.interfaces.iter().filter(|interface| interface.rdma.is_some()).any(has_ipv6),
             slow_accept: self.slow_accept,
+            ports: self.ports,
         }
     }
 
@@ -67,7 +71,10 @@ impl<N: Node> Job<N> {
             expect: self.expect.clone(),
             time_limit: self.time_limit.min(A_YEAR),
             deadline: self.deadline.min(A_YEAR),
-            links_per_rail: self.mca.links(),
+            join_within: self.deadline.min(A_YEAR),
+            drops_datagrams: self.drop_datagrams > 0.0,
+            slows_accepts: self.slow_accept.is_some(),
+            links_per_rail: N::links_per_rail(&self.config).unwrap_or(self.links_per_rail),
         }
     }
 }
@@ -76,11 +83,10 @@ impl<N: Node> Job<N> {
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "verbs"), expect(dead_code))]
 pub(crate) struct RdmaOptions {
-    /// How many may be posted at a time.
-    pub(crate) receives: u32,
-    /// Whether a device is known only by an IPv6 address.
+    /// Whether a device has an IPv6 address that a peer may dial.
     pub(crate) ipv6: bool,
     pub(crate) slow_accept: Option<Duration>,
+    pub(crate) ports: Ports,
 }
 
 /// The part of a job that the coordinator needs.
@@ -90,5 +96,17 @@ pub(crate) struct Rules {
     pub(crate) expect: Expect,
     pub(crate) time_limit: Duration,
     pub(crate) deadline: Duration,
+    pub(crate) join_within: Duration,
+    pub(crate) drops_datagrams: bool,
+    pub(crate) slows_accepts: bool,
     pub(crate) links_per_rail: u32,
+}
+
+impl Rules {
+    /// A firewall can keep ranks from their coordinator, so the time limit bounds that wait too.
+    pub(crate) fn behind_a_network(self) -> Self {
+        // A limit that was chosen for virtual time may be less than it takes to start a process.
+        const TO_START: Duration = Duration::from_secs(3);
+        Self { join_within: self.deadline.min(self.time_limit.max(TO_START)), ..self }
+    }
 }

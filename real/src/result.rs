@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::Serialize;
-use wireup_protocol::host::Host;
-use wireup_protocol::job::{Ending, Outcome, RunResult, Verdict};
+use wireup_protocol::host::{Host, Query, Refusal};
+use wireup_protocol::job::{Cause, CauseKind, Ending, Outcome, RunResult, Verdict};
 use wireup_protocol::{NetError, Rank, Shared};
 
 use crate::control::{Account, Dial};
@@ -31,6 +31,9 @@ pub struct RealResult {
     /// Each rank's host, if it joined.
     #[serde(skip)]
     pub hosts: Vec<Option<Shared<Host>>>,
+    /// The first rank that told the coordinator of a signal, which ends the job.
+    #[serde(skip)]
+    pub signalled: Option<Rank>,
 }
 
 /// Times in nanoseconds, each from a rank's wanting a peer to its first link with it.
@@ -73,6 +76,8 @@ pub struct DeadRail {
     pub problem: String,
     /// How many ranks met it.
     pub ranks: usize,
+    /// The ports that were dialled, in order.
+    pub ports: Vec<u16>,
 }
 
 /// What is known of one rank.
@@ -113,6 +118,15 @@ pub(crate) fn conclude(
     let digests: Vec<u8> = accounts().flat_map(|account| account.digest.to_le_bytes()).collect();
     run.trace_hash = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&digests));
     rules.expect.judge(&mut run);
+    if rules.drops_datagrams && !accounts().any(|account| account.dropped_datagram) {
+        fail(&mut run, "no datagram was dropped, so the job was not tested with that fault");
+    }
+    if rules.slows_accepts && !accounts().any(|account| account.accepted_queue_pair) {
+        fail(&mut run, "no queue pair was accepted, so the job was not tested with a slow accept");
+    }
+    if rules.workload.size() == 1 && run.outcome == Outcome::Connected && !run.passed {
+        fail(&mut run, "the job has only one rank: give a launcher the number, as in `srun -n 2`");
+    }
 
     let mut failures_by_host = BTreeMap::new();
     let troubles = run
@@ -134,15 +148,17 @@ pub(crate) fn conclude(
         connect_times,
         failures_by_host,
         dead_rails,
+        signalled: None,
         hosts: job.0.into_iter().map(|member| member.host).collect(),
     }
 }
 
-struct Members(Vec<Member>);
-
-fn problem(error: Option<NetError>) -> String {
-    error.map_or("no answer".to_owned(), |error| error.to_string())
+pub(crate) fn fail(run: &mut RunResult, unmet: impl Into<String>) {
+    run.passed = false;
+    run.unmet.push(unmet.into());
 }
+
+struct Members(Vec<Member>);
 
 impl Members {
     fn accounts(&self) -> impl Iterator<Item = (Rank, &Account)> {
@@ -161,7 +177,16 @@ impl Members {
         self.host(rank).and_then(name).unwrap_or_else(|| "any".to_owned())
     }
 
-    fn causes(&self, rank: Rank, peer: Option<Rank>) -> Vec<String> {
+    fn problem(&self, dialler: Rank, to: IpAddr, error: Option<NetError>) -> String {
+        let Some(error) = error else { return "no answer".to_owned() };
+        let refusal = self.host(dialler).and_then(|host| host.route(&Query::to(to)).err());
+        match refusal.filter(|&why| why != Refusal::NoRoute && NetError::from(why) == error) {
+            Some(why) => format!("{error}, because of {why}"),
+            None => error.to_string(),
+        }
+    }
+
+    fn causes(&self, rank: Rank, peer: Option<Rank>) -> Vec<Cause> {
         let dials_of = |from: Rank, to: Rank| {
             let dials = self
                 .0
@@ -171,13 +196,48 @@ impl Members {
                 .flat_map(|account| &account.failed_dials);
             dials.filter(move |(dial, _)| dial.peer == to).map(move |(dial, &error)| {
                 let source = dial.from.map(|ip| format!(" from {ip}")).unwrap_or_default();
-                format!("rank {from}'s dial{source} to {}: {}", dial.to, problem(error))
+                let problem = self.problem(from, dial.to.ip(), error);
+                let text = format!("rank {from}'s dial{source} to {}: {problem}", dial.to);
+                let kind = match error {
+                    Some(NetError::Refused) => CauseKind::NoListener,
+                    Some(NetError::NoRoute) => CauseKind::NoRoute,
+                    Some(NetError::TooManyOpenFiles) => CauseKind::NoDescriptor,
+                    Some(NetError::AddressInUse) => CauseKind::NoPort,
+                    _ => CauseKind::DialStopped,
+                };
+                let addresses = dial.from.into_iter().chain([dial.to.ip()]);
+                Cause::new(kind, text).with_ranks([from, to]).with_addresses(addresses)
             })
         };
         peer.into_iter()
             .flat_map(|peer| dials_of(rank, peer).chain(dials_of(peer, rank)))
+            .chain(peer.into_iter().flat_map(|peer| {
+                self.lost_datagrams(rank, peer).chain(self.lost_datagrams(peer, rank))
+            }))
             .take(4)
             .collect()
+    }
+
+    fn lost_datagrams(&self, from: Rank, to: Rank) -> impl Iterator<Item = Cause> {
+        let udp = |rank: Rank| Some(&self.0.get(rank.index())?.account.as_ref()?.udp);
+        udp(from).zip(udp(to)).into_iter().flat_map(move |(sender, receiver)| {
+            let ways = sender
+                .bound
+                .iter()
+                .flat_map(|&own| receiver.bound.iter().map(move |&other| (own, other)));
+            ways.filter(|way| {
+                sender.sent.contains(way) && !receiver.heard.contains(&(way.0.port(), way.1))
+            })
+            .map(move |(own, other)| {
+                let text = format!(
+                    "rank {from}'s UDP datagrams from {} to {other}: none arrived",
+                    own.ip()
+                );
+                Cause::new(CauseKind::DatagramsStopped, text)
+                    .with_ranks([from, to])
+                    .with_addresses([own.ip(), other.ip()])
+            })
+        })
     }
 
     fn connect_times(&self) -> Option<ConnectTimes> {
@@ -202,32 +262,35 @@ impl Members {
     fn dead_rails(&self, run: &RunResult) -> Vec<DeadRail> {
         let linked: BTreeSet<_> =
             run.links.iter().flat_map(|l| [(l.a, l.b, l.b_addr), (l.b, l.a, l.a_addr)]).collect();
-        let mut groups: BTreeMap<_, BTreeSet<Rank>> = BTreeMap::new();
+        let mut groups: BTreeMap<_, (BTreeSet<Rank>, BTreeSet<u16>)> = BTreeMap::new();
         for (rank, account) in self.accounts() {
             for (&Dial { peer, from, to }, &error) in &account.failed_dials {
                 // A dial that was dropped because the peer's got there first is no fault of the rail.
                 if let Some(host) = self
                     .host(peer)
-                    .filter(|_| error.is_some() || !linked.contains(&(rank, peer, to)))
+                    .filter(|_| error.is_some() || !linked.contains(&(rank, peer, to.ip())))
                 {
                     let key = (
                         host.name.clone(),
                         self.interface(rank, from),
-                        self.interface(peer, Some(to)),
-                        problem(error),
+                        self.interface(peer, Some(to.ip())),
+                        self.problem(rank, to.ip(), error),
                     );
-                    groups.entry(key).or_default().insert(rank);
+                    let (ranks, ports) = groups.entry(key).or_default();
+                    ranks.insert(rank);
+                    ports.insert(to.port());
                 }
             }
         }
         groups
             .into_iter()
-            .map(|((host, from, to, problem), ranks)| DeadRail {
+            .map(|((host, from, to, problem), (ranks, ports))| DeadRail {
                 host,
                 from,
                 to,
                 problem,
                 ranks: ranks.len(),
+                ports: ports.into_iter().collect(),
             })
             .collect()
     }

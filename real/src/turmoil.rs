@@ -89,7 +89,7 @@ pub fn add_job<N: Node + 'static>(
     }
     let place = Rc::clone(&result);
     sim.client(COORDINATOR, async move {
-        let verdict = Coordinator::new(rules, 0).run(inbox).await;
+        let verdict = Coordinator::new(rules, 0, None).run(inbox).await;
         place.get_or_init(|| verdict);
         Ok(())
     });
@@ -139,8 +139,8 @@ impl Net for Simulated {
         Ok(connected.boxed_local())
     }
 
-    fn bind(&self, _ip: IpAddr) -> io::Result<Datagrams> {
-        let socket = Rc::new(at_once(UdpSocket::bind(self.everywhere(0)))?);
+    fn bind(&self, _ip: IpAddr, port: u16) -> io::Result<Datagrams> {
+        let socket = Rc::new(at_once(UdpSocket::bind(self.everywhere(port)))?);
         let (port, sender) = (socket.local_addr()?.port(), Rc::clone(&socket));
         let incoming =
             stream::unfold((socket, vec![0; 1 << 16]), |(socket, mut buffer)| async move {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use turmoil::Sim;
 use wireup_protocol::builtin::{Builtin, Profile, Settings};
 use wireup_protocol::job::{Order, Outcome, Pattern, RunResult, Workload};
-use wireup_protocol::{Rank, Reason, Shared};
+use wireup_protocol::{Boot, Input, Node, Out, Rank, Reason, Shared, StreamId};
 use wireup_real::turmoil::add_job;
 use wireup_real::{Job, RealResult};
 
@@ -22,7 +22,7 @@ struct Cluster {
 
 fn job(protocol: &str, order: Order) -> Job<Builtin> {
     let mut settings = Settings::new(Profile::find(protocol, "robust").unwrap());
-    settings.deadline = DEADLINE;
+    settings.change(|common| common.deadline = DEADLINE);
     let workload = Workload::new(3, Pattern::AllToAll, order, vec![8, 20_000]);
     let mut job = Job::new(Shared::new(settings), Shared::new(workload));
     job.deadline = DEADLINE;
@@ -150,4 +150,33 @@ fn limits_may_be_endless() {
     let mut job = job("tcp", Order::AtOnce);
     (job.time_limit, job.deadline) = (Duration::MAX, Duration::MAX);
     assert_connected(&Cluster::new(job).finish().run);
+}
+
+/// Writes to a stream that it never opened.
+struct Careless;
+
+impl Node for Careless {
+    type Config = ();
+    type Timer = ();
+
+    fn start((): &(), _: &Boot, out: &mut Out<()>) -> Self {
+        out.write(StreamId(4), &b"hello"[..]);
+        out.ready();
+        Self
+    }
+
+    fn handle(&mut self, _: Input<()>, _: &mut Out<()>) {}
+}
+
+#[test]
+fn a_misused_handle_is_the_same_violation_as_in_a_simulation() {
+    let workload = Workload::new(2, Pattern::Pairs(Vec::new()), Order::AtOnce, Vec::new());
+    let mut job = Job::<Careless>::new((), Shared::new(workload));
+    job.expect.links = Some(0);
+    let mut sim = turmoil::Builder::new().rng_seed(1).build();
+    let result = add_job(&mut sim, job, &HOSTS[..2]);
+    sim.run().unwrap();
+    let run = &result.get().unwrap().run;
+    assert_eq!(run.unmet, ["expected no violation, got bad-handle"]);
+    assert!(run.violations[0].detail.ends_with("it used stream 4, which is not open"));
 }

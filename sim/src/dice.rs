@@ -10,6 +10,7 @@ pub(crate) enum Purpose {
     Nonces,
     Chaos,
     JobKeys,
+    Threads,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose) -> ChaCha8Rng {

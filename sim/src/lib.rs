@@ -22,27 +22,32 @@
 
 pub mod check;
 pub mod explain;
+#[doc(hidden)]
+pub mod memory;
 pub mod sweep;
 
-mod capture;
 mod cause;
-mod clock;
 mod dice;
+mod digest;
+mod engine;
 mod external;
-mod fabric;
-mod guard;
-mod observe;
-mod pool;
+mod format;
+mod kernel;
+mod model;
 mod protocols;
-mod pulse;
+mod runner;
 mod scenario;
 mod shrink;
-mod sockets;
 mod trace;
-mod world;
+mod watchdog;
 
-pub use protocols::{AnyConfig, AnyNode, AnyTimer, ProfileName, Protocol, Protocols, Setup};
-pub use scenario::{
-    Engine, FaultKind, JobFile, Scenario, ScenarioBuilder, ScenarioError, parse_duration,
-};
-pub use shrink::Shrunk;
+#[doc(hidden)]
+pub use engine::hosting;
+pub use format::error::ScenarioError;
+pub use format::fault_kinds::FaultKind;
+pub use format::units::parse_duration;
+pub use model::Engine;
+pub use protocols::{ProfileName, Protocol, Protocols, Setup};
+pub use runner::{AnyConfig, AnyNode, AnyTimer};
+pub use scenario::{JobFile, Scenario, ScenarioBuilder};
+pub use shrink::{NotShrunk, ShrinkLimit, ShrinkProgress, Shrunk};

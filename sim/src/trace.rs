@@ -11,13 +11,19 @@ use tracing::Level;
 use wireup_protocol::observe::Event;
 use wireup_protocol::{Input, Output, Rank};
 
-use crate::clock::Micros;
-use crate::scenario::spec::FaultName;
+use crate::digest::Digest;
+use crate::model::faults::FaultName;
+use crate::model::time::Micros;
 
 /// The version of the trace's layout, given on its first line.
 const FORMAT: u32 = 1;
 /// Longer payloads are cut in a trace, though the digest covers all of them.
 const HEX_SHOWN: usize = 256;
+
+/// The first line of a trace.
+pub(crate) fn heading(seed: u64) -> Value {
+    json!({ "format": FORMAT, "seed": seed })
+}
 
 /// Where a run's events go, besides its digest.
 pub(crate) enum Sink<'a> {
@@ -35,22 +41,46 @@ pub(crate) struct Change {
 
 /// An input, an output or a [`Change`].
 pub(crate) trait Traced: Hash + Serialize + Debug {
+    /// Its key in a line of the trace.
+    const KIND: &str;
+
+    /// Whether it is logged at a higher level.
+    fn is_notable(&self) -> bool;
+
     fn observed(&self, rank: Option<Rank>) -> Option<Event<'_>>;
 }
 
 impl<T: Hash + Serialize + Debug + Clone> Traced for Input<T> {
+    const KIND: &str = "input";
+
+    fn is_notable(&self) -> bool {
+        Input::is_notable(self)
+    }
+
     fn observed(&self, rank: Option<Rank>) -> Option<Event<'_>> {
         Some(Event::input(rank?, self))
     }
 }
 
 impl<T: Hash + Serialize + Debug + Clone> Traced for Output<T> {
+    const KIND: &str = "output";
+
+    fn is_notable(&self) -> bool {
+        Output::is_notable(self)
+    }
+
     fn observed(&self, rank: Option<Rank>) -> Option<Event<'_>> {
         Some(Event::output(rank?, self))
     }
 }
 
 impl Traced for Change {
+    const KIND: &str = "fault";
+
+    fn is_notable(&self) -> bool {
+        true
+    }
+
     fn observed(&self, _: Option<Rank>) -> Option<Event<'_>> {
         Some(if self.starts {
             Event::FaultStarts(self.index)
@@ -75,7 +105,7 @@ impl<'a> Trace<'a> {
         let watched = logs || sink.is_some();
         let mut trace = Self { digest: Digest::default(), sink, error: None, logs, watched };
         if trace.sink.is_some() {
-            trace.write(&json!({ "format": FORMAT, "seed": seed }));
+            trace.write(&heading(seed));
         }
         trace
     }
@@ -84,19 +114,11 @@ impl<'a> Trace<'a> {
         Self { digest: Digest::default(), sink: None, error: None, logs: false, watched: false }
     }
 
-    /// `kind` is `input`, `output` or `fault`. Events that are `notable` are logged at a higher level.
-    pub(crate) fn record(
-        &mut self,
-        now: Micros,
-        rank: Option<Rank>,
-        kind: &'static str,
-        event: &impl Traced,
-        notable: bool,
-    ) {
+    pub(crate) fn record(&mut self, now: Micros, rank: Option<Rank>, event: &impl Traced) {
         self.digest.write_u64(now << 20 ^ rank.map_or(u64::MAX, |rank| rank.0.into()));
         event.hash(&mut self.digest);
         if self.watched {
-            self.show(now, rank, kind, event, notable);
+            self.show(now, rank, event);
         }
     }
 
@@ -125,25 +147,20 @@ impl<'a> Trace<'a> {
     }
 
     #[cold]
-    fn show(
-        &mut self,
-        now: Micros,
-        rank: Option<Rank>,
-        kind: &'static str,
-        event: &impl Traced,
-        notable: bool,
-    ) {
+    fn show<E: Traced>(&mut self, now: Micros, rank: Option<Rank>, event: &E) {
         if let Some(Sink::Observer(observer)) = &mut self.sink {
             event.observed(rank).into_iter().for_each(|e| observer(Duration::from_micros(now), e));
             if !self.logs {
                 return;
             }
         }
+        let kind = E::KIND;
+        let is_notable = event.is_notable();
         let mut event = serde_json::to_value(event).unwrap_or_else(|_| format!("{event:?}").into());
         shorten(&mut event);
         let (time, number) = (Duration::from_micros(now), rank.map(|rank| rank.0));
         let _span = tracing::info_span!("at", ?time, rank = number).entered();
-        if notable {
+        if is_notable {
             tracing::info!("{kind} {event}");
         } else {
             tracing::debug!("{kind} {event}");
@@ -170,40 +187,5 @@ fn shorten(value: &mut Value) {
             }
             _ => shorten(value),
         }
-    }
-}
-
-/// A quick 64-bit hash that gives the same value in every build. It is not cryptographic.
-#[derive(Default)]
-pub(crate) struct Digest(u64);
-
-impl Hasher for Digest {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        self.write_u64(xxhash_rust::xxh3::xxh3_64(bytes));
-    }
-
-    fn write_u64(&mut self, value: u64) {
-        let product = u128::from(self.0 ^ value ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
-        self.0 = product as u64 ^ (product >> 64) as u64;
-    }
-
-    fn write_u8(&mut self, value: u8) {
-        self.write_u64(value.into());
-    }
-
-    fn write_u16(&mut self, value: u16) {
-        self.write_u64(value.into());
-    }
-
-    fn write_u32(&mut self, value: u32) {
-        self.write_u64(value.into());
-    }
-
-    fn write_usize(&mut self, value: usize) {
-        self.write_u64(value as u64);
     }
 }

@@ -4,9 +4,10 @@ mod fixture;
 
 use std::collections::BTreeSet;
 
-use fixture::{load, outputs, parse, text, traced};
+use fixture::{elapsed, load, outputs, parse, rails, text, traced};
 use wireup_protocol::Reason;
 use wireup_protocol::job::Outcome;
+use wireup_sim::Scenario;
 
 const SEEDS: u64 = 100;
 
@@ -113,4 +114,107 @@ fn long_sends_vanish_where_the_switches_pass_less_than_a_packet() {
     assert_eq!(outcomes(9000, 1500), ["connected", "error", "error"]);
     assert_eq!(outcomes(9000, 4200), ["connected", "connected", "error"]);
     assert_eq!(outcomes(1500, 1500), ["connected"; 3]);
+}
+
+/// Two hosts, each given by its keys, whose first rank sends to the second.
+fn pair(protocol: &str, hosts: [&str; 2]) -> Scenario {
+    let [a, b] = hosts;
+    parse(&format!(
+        "protocol = {{ {protocol} }}
+         workload = {{ pattern = 'pairs', pairs = [[0, 1]] }}
+         [[hosts]]\nname = 'a'\n{a}\n[[hosts]]\nname = 'b'\n{b}"
+    ))
+}
+
+/// A host whose InfiniBand ports have these addresses and further keys.
+fn ports(ports: &[(&str, &str)]) -> String {
+    let port = |(index, (address, more))| {
+        format!("{{ name = 'ib{index}', addrs = '{address}', rdma = 'infiniband' {more} }}")
+    };
+    let ports: Vec<String> = ports.iter().copied().enumerate().map(port).collect();
+    format!("interfaces = [{}]", ports.join(", "))
+}
+
+const OPENIB: &str = "name = 'cts', profile = 'openib'";
+
+#[test]
+fn a_filter_picks_one_port_of_a_card() {
+    let [a, b] = [1, 2].map(|host| {
+        let [first, second] = [1, 2].map(|port| format!("10.{port}.0.{host}/24"));
+        ports(&[(&first, ", device = 'mlx4_0'"), (&second, ", device = 'mlx4_0:2'")])
+    });
+    for profile in ["openib", "robust"] {
+        for (filter, expected) in [
+            ("include = 'mlx4_0:2'", "10.2.0.1 - 10.2.0.2"),
+            ("exclude = 'mlx4_0:2'", "10.1.0.1 - 10.1.0.2"),
+            ("exclude = 'mlx4_0:1'", "10.2.0.1 - 10.2.0.2"),
+        ] {
+            let protocol =
+                format!("name = 'cts', profile = '{profile}', mca.btl_openib_if_{filter}");
+            assert_eq!(rails(&pair(&protocol, [&a, &b]).run(0)), [expected], "{protocol}");
+        }
+    }
+}
+
+#[test]
+fn both_device_lists_turn_openib_off() {
+    let hosts = ["10.1.0.1/24", "10.1.0.2/24"].map(|address| ports(&[(address, "")]));
+    let outcome = |protocol| {
+        let lists = "mca = { btl_openib_if_include = 'ib0', btl_openib_if_exclude = 'ib1' }";
+        pair(&format!("{protocol}, {lists}"), [&hosts[0], &hosts[1]]).run(0).outcome
+    };
+    assert_eq!(
+        [outcome(OPENIB), outcome("name = 'cts'")],
+        [Outcome::Unreachable, Outcome::Connected]
+    );
+}
+
+#[test]
+fn two_limited_members_and_partition_zero_do_not_connect() {
+    for protocol in [OPENIB, "name = 'cts'", "name = 'psm'", "name = 'psm', profile = 'ompi-mtl'"] {
+        let run = |keys: [u16; 2]| {
+            let [a, b] = [0, 1].map(|host| {
+                let ports = ports(&[(&format!("10.1.0.{}/24", host + 1), "")]);
+                format!("partition_key = {}\n{ports}", keys[host])
+            });
+            pair(protocol, [&a, &b]).run(0)
+        };
+        for keys in [[0x7fff; 2], [0x8000; 2]] {
+            let cause = run(keys).failures.remove(0).cause.unwrap();
+            assert!(cause.contains("is a full member"), "{protocol}: {cause}");
+        }
+        if !protocol.contains("ompi-mtl") {
+            assert_eq!(run([0x7fff, 0xffff]).outcome, Outcome::Connected, "{protocol}");
+        }
+    }
+}
+
+#[test]
+fn openib_pairs_infiniband_ports_by_gid_prefix_and_not_by_address() {
+    let crossed = |second: &str| {
+        let a = ports(&[("10.1.0.1/24", ""), ("10.2.0.1/24", second)]);
+        let b = ports(&[("10.2.0.2/24", second), ("10.1.0.2/24", "")]);
+        pair(OPENIB, [&a, &b]).run(0).outcome
+    };
+    assert_eq!(crossed(""), Outcome::Hang);
+    assert_eq!(crossed(", gid_prefix = 'fe80:0:0:1::'"), Outcome::Connected);
+}
+
+#[test]
+fn the_last_byte_of_an_address_decides_who_initiates_on_a_little_endian_host() {
+    let is_prompted = |big_endian| {
+        let [a, b] = ["10.0.1.5/16", "10.0.2.3/16"]
+            .map(|address| format!("big_endian = {big_endian}\n{}", ports(&[(address, "")])));
+        pair(OPENIB, [&a, &b]).run(0).marks.contains_key("dial in the wrong direction")
+    };
+    assert_eq!([is_prompted(false), is_prompted(true)], [false, true]);
+}
+
+#[test]
+fn openib_finds_a_dead_path_in_eight_of_the_kernels_waits() {
+    let seconds = |fabric| {
+        let text = text("cts/retries-exhausted").replace("infiniband", fabric);
+        elapsed(&parse(&text).run(0)).as_secs()
+    };
+    assert_eq!([seconds("infiniband"), seconds("roce")], [17, 4]);
 }

@@ -16,25 +16,25 @@ const INTERFACES: &[&str] = &[
 ];
 
 const FAULTS: &[&str] = &[
-    "{ kind = 'firewall', on = 'node1/eth0' }",
-    "{ kind = 'firewall', on = 'node0/eth0', action = 'reject', until = '2s' }",
+    "{ kind = 'firewall', optional = true, on = 'node1/eth0' }",
+    "{ kind = 'firewall', optional = true, on = 'node0/eth0', action = 'reject', until = '2s' }",
     "{ kind = 'link-down', on = 'node1/eth0', until = '3s' }",
     "{ kind = 'partition', between = [['node0'], ['node1']], one_way = true }",
     "{ kind = 'loss', rate = 0.05 }",
-    "{ kind = 'duplicate', rate = 0.5 }",
+    "{ kind = 'duplicate', optional = true, rate = 0.5 }",
     "{ kind = 'reorder', rate = 0.5 }",
     "{ kind = 'delay', by = '3ms' }",
-    "{ kind = 'nat', on = 'node0/eth0', source = '10.1.0.200' }",
+    "{ kind = 'nat', optional = true, on = 'node0/eth0', source = '10.1.0.200' }",
     "{ kind = 'late-start', rank = 1, by = '5ms' }",
     "{ kind = 'pause', rank = 0, until = '2s' }",
-    "{ kind = 'reset', ranks = [0, 1], after = { event = 'deliver' } }",
+    "{ kind = 'reset', optional = true, ranks = [0, 1], after = { event = 'deliver' } }",
     "{ kind = 'crash', rank = 1, restart_after = '1s', after = { event = 'link' } }",
     "{ kind = 'stranger', rank = 0, sends = 'junk' }",
 ];
 
 prop_compose! {
     fn scenarios()(
-        profile in select(Profile::ALL),
+        profile in select(Profile::all()),
         (hosts, ranks) in select(&[(2, 1), (3, 1), (2, 2)][..]),
         interfaces in subsequence(INTERFACES, 0..=2),
         faults in subsequence(FAULTS, 0..=2),
@@ -63,21 +63,49 @@ fn ends(scenario: &Scenario, engine: Engine, seeds: u64) -> BTreeSet<String> {
     (0..seeds).map(|seed| end(scenario.run(seed))).collect()
 }
 
+/// The seed may matter, and the engines draw differently. Some end must still be shared.
+fn assert_they_agree(text: &str) {
+    let both = |text: &str, seeds| {
+        let scenario = Scenario::parse(text).unwrap();
+        [Engine::Fast, Engine::Turmoil].map(|engine| ends(&scenario, engine, seeds))
+    };
+    let [fast, turmoil] = both(text, 2);
+    if fast == turmoil {
+        return;
+    }
+    let [mut fast, mut turmoil] = both(text, 40);
+    // A finished job lasts while packets are under way, and turmoil's ACKs are some. Only there may
+    // it then last until `robust` opens its next spare rail, so give both the time for that.
+    let connects = |ends: &BTreeSet<String>| ends.iter().any(|end| end.starts_with("connected"));
+    if fast.is_disjoint(&turmoil)
+        && text.contains("'robust'")
+        && connects(&fast)
+        && connects(&turmoil)
+    {
+        let longer = format!("messages = [{}", "'8B', ".repeat(100));
+        [fast, turmoil] = both(&text.replace("messages = [", &longer), 20);
+    }
+    assert!(!fast.is_disjoint(&turmoil), "{text}\n{fast:#?}\n{turmoil:#?}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn they_agree_wherever_the_seed_does_not_matter(text in scenarios()) {
-        let scenario = Scenario::parse(&text).unwrap();
-        let both = |seeds| [Engine::Fast, Engine::Turmoil].map(|engine| ends(&scenario, engine, seeds));
-        let [fast, turmoil] = both(2);
-        if fast != turmoil {
-            // Either the seed matters on both, or the one end of one is among the other's.
-            let [fast, turmoil] = both(40);
-            let varies = fast.len() > 1 && turmoil.len() > 1;
-            prop_assert!(varies || !fast.is_disjoint(&turmoil), "{text}\n{fast:#?}\n{turmoil:#?}");
-        }
+        assert_they_agree(&text);
     }
+}
+
+#[test]
+fn they_agree_on_a_job_that_ends_while_spare_rails_are_being_opened() {
+    assert_they_agree(&format!(
+        "faults = [{{ kind = 'delay', by = '3ms' }}, {{ kind = 'pause', rank = 0, until = '2s' }}]\n\
+         protocol = {{ name = 'tcp', profile = 'robust' }}\nworkload = {{ messages = [] }}\n\
+         [[hosts]]\nname = 'node'\ncount = 2\nranks = 2\n\
+         interfaces = [{{ name = 'eth0', addrs = ['10.1.0.1/24'] }}, {}]",
+        INTERFACES[..2].join(", "),
+    ));
 }
 
 #[test]

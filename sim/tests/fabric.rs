@@ -55,6 +55,48 @@ fn a_dial_without_a_route_fails_at_once() {
     assert_eq!(failure(&result, "a has no route to 192.168.0.2"), (Reason::NoRoute, 0));
 }
 
+/// Two hosts on one subnet, the first of which has `route` for the second.
+fn with_route(route: &str) -> RunResult {
+    // Unlike `ompi-5`, it dials without a look at the routes.
+    let text = format!(
+        r#"
+        protocol = {{ name = "tcp", profile = "ompi-4" }}
+        workload = {{ order = "in-turn" }}
+        [[hosts]]
+        name = "a"
+        interfaces = [{{ name = "eth0", addrs = ["10.0.0.1/24"] }}]
+        routes = [{{ to = "10.0.0.2/31", {route} }}]
+        [[hosts]]
+        name = "b"
+        interfaces = [{{ name = "eth0", addrs = ["10.0.0.2/24"] }}]
+        "#
+    );
+    fixture::parse(&text).run(0)
+}
+
+#[test]
+fn a_refusing_route_is_named_and_gives_its_own_error() {
+    for (kind, error) in [
+        ("unreachable", "host unreachable"),
+        ("blackhole", "invalid argument"),
+        ("prohibit", "permission denied"),
+        ("throw", "no route"),
+    ] {
+        let result = with_route(&format!("kind = '{kind}'"));
+        assert_eq!(failure(&result, &format!("the route `{kind} 10.0.0.2/31` on a")).1, 0);
+        assert!(result.failures[0].detail.contains(error), "{result:?}");
+    }
+    let result = with_route("unreachable = true");
+    assert_eq!(failure(&result, "`unreachable 10.0.0.2/31`"), (Reason::HostUnreachable, 0));
+}
+
+#[test]
+fn a_local_route_keeps_a_dial_on_its_host() {
+    let result = with_route("kind = 'local', dev = 'lo'");
+    let [stuck] = &*result.stuck else { panic!("{result:?}") };
+    assert!(stuck.cause.as_ref().unwrap().contains("closed without a reply"), "{stuck:?}");
+}
+
 #[test]
 fn unanswered_arp_fails_after_three_seconds() {
     let result = with_fault("kind = 'link-down'\non = 'node1/eth0'");
@@ -140,4 +182,60 @@ fn a_router_joins_two_subnets_if_it_forwards_and_both_ends_have_routes() {
     assert_eq!(rails(&routed(true, true)), ["10.0.0.1 - 10.1.0.1"]);
     assert_eq!(failure(&routed(false, true), "does not forward"), (Reason::TimedOut, 131_000));
     assert_eq!(failure(&routed(true, false), "cannot get back"), (Reason::TimedOut, 131_000));
+}
+
+/// `ONE_SUBNET` with more keys for both hosts.
+fn with_keys(keys: &str) -> RunResult {
+    dial(&format!("{ONE_SUBNET}{keys}"))
+}
+
+#[test]
+fn a_firewall_sees_ports_states_and_chains() {
+    let firewall = |ports: &str, last: &str| {
+        with_keys(&format!(
+            r#"
+            [[hosts.firewall]]
+            hook = "input"
+            rules = [{{ is = ["established", "related"], action = "accept" }}, {{ iif = "eth*", jump = "open" }}, {{ action = "{last}" }}]
+            [[hosts.firewall]]
+            name = "open"
+            rules = [{{ protocol = "tcp", from = "10.0.0.0/24", dport = [22, "{ports}"], action = "accept" }}]
+            "#
+        ))
+    };
+    assert_eq!(firewall("1024-2000", "drop").outcome, Outcome::Connected);
+    let closed = |last| failure(&firewall("2001-3000", last), "comes in on node1/eth0, by rule");
+    assert_eq!(closed("drop"), (Reason::TimedOut, 131_000));
+    assert_eq!(closed("reject"), (Reason::Refused, 20));
+    assert_eq!(closed("admin-prohibited"), (Reason::HostUnreachable, 20));
+}
+
+#[test]
+fn a_firewall_without_state_stops_the_answer_and_one_on_output_the_syn() {
+    let stateless = r#"firewall = [{ hook = "input", policy = "drop", rules = [{ dport = [1024], action = "accept" }] }]"#;
+    failure(&with_keys(stateless), "node0/eth0, by the policy of chain input");
+    let output = r#"firewall = [{ hook = "output", rules = [{ not = [{ oif = "lo" }], action = "reset" }] }]"#;
+    assert_eq!(failure(&with_keys(output), "goes out on node0/eth0").0, Reason::Refused);
+}
+
+#[test]
+fn rules_on_the_source_give_each_interface_of_one_subnet_its_own_link() {
+    let links = |rules: &str| {
+        let scenario = fixture::parse(&format!(
+            r#"
+            protocol = {{ name = "tcp", profile = "ompi-5" }}
+            workload = {{ order = "in-turn", messages = ["1MiB"] }}
+            [[hosts]]
+            name = "node"
+            count = 2
+            interfaces = [{{ name = "eth0", addrs = "10.0.0.1/24" }}, {{ name = "eth1", addrs = "10.0.0.101/24", rp_filter = 1 }}]
+            routes = [{{ to = "10.0.0.0/24", dev = "eth1", table = 7 }}]
+            rules = [{rules}]
+            "#
+        ));
+        let result = scenario.run(0);
+        assert_eq!(result.outcome, Outcome::Connected);
+        result.links.len()
+    };
+    assert_eq!((links(""), links("{ from = '10.0.0.101', table = 7 }")), (1, 2));
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use wireup_protocol::job::Outcome;
 use wireup_protocol::{Boot, Input, Node, Out};
-use wireup_sim::sweep::{Progress, Shard, Sweep};
-use wireup_sim::{Scenario, ScenarioBuilder};
+use wireup_sim::sweep::{Progress, Shard, Sweep, SweepResult};
+use wireup_sim::{Scenario, ScenarioBuilder, ShrinkLimit};
 
 fn load(name: &str) -> Scenario {
     Scenario::load(format!("{}/../scenarios/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -46,7 +46,7 @@ fn a_sweep_can_be_a_snapshot() {
         .fault(r#"{ kind = "firewall", on = "*/eth0", action = "reject" }"#);
     insta::assert_snapshot!(scenario.build().unwrap().sweep(0..20), @r"
     failed: 20 runs: 20 error
-    20 runs from seed 0: error: refused: the connection from _ to _ failed (connection refused)
+    20 runs from seed 0: error: refused: the connection from 10.0.0.1 to 10.0.0.2 failed (connection refused); rank 0's dial from 10.0.0.1 to 10.0.0.2 got nowhere: a firewall on node1/eth0 rejects new connections
     ");
 }
 
@@ -85,7 +85,36 @@ fn sometimes_is_judged_on_the_whole_sweep() {
     assert_eq!(scenario.sweep(0..5).scenarios[0].never_reached, Some(Outcome::Hang));
     assert!(!scenario.sweep(0..5).passed);
     assert!(finish(sweep(&scenario, 5, Shard::new(0, 2).unwrap(), 1)).result().passed);
-    assert!(scenario.with_profile("robust").unwrap().sweep(0..5).passed);
+    assert!(!scenario.with_profile("robust").unwrap().sweep(0..5).passed);
+}
+
+#[test]
+fn a_shard_with_no_seed_does_not_pass() {
+    let result = finish(sweep(&ompi_chaos(), 1, Shard::new(3, 8).unwrap(), 1)).result();
+    assert_eq!((result.runs, result.passed, result.scenarios[0].passed), (0, false, false));
+}
+
+#[test]
+fn shrinking_that_is_cut_short_keeps_the_smallest_scenario_so_far() {
+    let scenario = Scenario::builder("tcp")
+        .hosts("node", 12, &[("eth0", "10.0.0.1/24")])
+        .set("protocol.profile", "ompi-4")
+        .fault(r#"{ kind = "firewall", on = "*/eth0", action = "reject" }"#)
+        .build()
+        .unwrap();
+    let stopped = scenario.shrink_with_progress(0, u64::MAX, |progress| {
+        if progress.ranks < 12 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    let stopped = stopped.unwrap();
+    assert_eq!((stopped.cut_short, stopped.scenario.size()), (Some(ShrinkLimit::Interrupted), 6));
+    assert!(!stopped.scenario.run(stopped.scenario.seed()).passed);
+
+    let within = |budget| {
+        let shrunk = scenario.shrink_with_progress(0, budget, |_| ControlFlow::Continue(()));
+        shrunk.map(|shrunk| (shrunk.cut_short, shrunk.scenario.size())).unwrap()
+    };
+    assert_eq!(within(1), (Some(ShrinkLimit::Budget), 12));
+    assert_eq!(within(Scenario::SHRINK_BUDGET), (None, 2));
 }
 
 #[test]
@@ -94,7 +123,7 @@ fn an_anchored_fault_strikes_between_accept_and_hello() {
         let fault = format!(r#"{{ kind = "reset", ranks = [0, 1], after = {after} }}"#);
         let scenario = two_hosts().set("workload.pattern", "incast").fault(&fault).build().unwrap();
         let mut trace = Vec::new();
-        assert!(scenario.run_traced(0, &mut trace).unwrap().passed);
+        assert_eq!(scenario.run_traced(0, &mut trace).unwrap().outcome, Outcome::Connected);
         let events = ["\"accepted\"", "\"fault\"", "\"read\"", "\"broken\""];
         let lines = String::from_utf8(trace).unwrap();
         lines
@@ -126,10 +155,9 @@ fn each_cause_shrinks_to_a_small_file_that_fails_by_itself() {
             "{text}"
         );
         let again = Scenario::parse(&text).unwrap();
-        assert_eq!(
-            again.sweep(again.seed()..again.seed() + 1).scenarios[0].causes[0].cause,
-            cause.cause
-        );
+        let found = &again.sweep(again.seed()..again.seed() + 1).scenarios[0].causes[0];
+        // Shrinking changes the ranks and addresses, so the new run has words of its own.
+        assert_eq!((&found.kind, &shrunk.cause), (&cause.kind, &cause.cause));
         assert!(
             again.clone().with_profile("robust").unwrap().run(again.seed()).passed,
             "the network is not to blame"
@@ -189,31 +217,35 @@ impl Node for Flawed {
     }
 }
 
-#[test]
-fn a_panic_or_an_endless_loop_is_a_finding_and_the_sweep_goes_on() {
+fn sweep_flawed(flaw: Flaw) -> SweepResult {
     let one_rank = Scenario::builder("tcp")
         .hosts("node", 1, &[])
         .set("expect.outcome", ["connected", "error", "hang"])
+        .set("expect.links", 0)
         .build()
         .unwrap();
-    let found = [
-        (Flaw::Panics, "panic"),
-        (Flaw::NeverReturns, "endless-loop"),
-        (Flaw::AsksForEver, "livelock"),
-    ]
-    .map(|(flaw, name)| {
-        let scenario = one_rank.clone().with_node::<Flawed>(flaw);
-        let result =
-            finish(sweep(&scenario, 8, Shard::WHOLE, 2).patience(Duration::from_millis(500)))
-                .result();
+    let sweep = sweep(&one_rank.with_node::<Flawed>(flaw), 8, Shard::WHOLE, 1);
+    finish(sweep.patience(Duration::from_secs(2))).result()
+}
+
+#[test]
+fn a_panic_or_a_livelock_is_a_finding_and_the_sweep_goes_on() {
+    let found = [(Flaw::Panics, "panic"), (Flaw::AsksForEver, "livelock")].map(|(flaw, name)| {
+        let result = sweep_flawed(flaw);
         assert_eq!((result.runs, result.violations[name]), (8, result.failed));
         assert!(result.scenarios[0].causes[0].cause.starts_with(name));
         assert_eq!(result.marks_never_hit, ["unreached"]);
         result.failing_seeds
     });
+    assert!((1..8).contains(&found[0].len()) && found[1] == found[0], "{found:?}");
+}
+
+#[test]
+fn a_node_that_does_not_return_has_neither_passed_nor_failed() {
+    let result = sweep_flawed(Flaw::NeverReturns);
     RELEASED.store(true, Ordering::Relaxed);
-    assert!(
-        (1..8).contains(&found[0].len()) && found[1] == found[0] && found[2] == found[0],
-        "{found:?}"
-    );
+    assert_eq!((result.passed, result.complete, result.failed), (false, false, 0));
+    let first_flawed = sweep_flawed(Flaw::Panics).failing_seeds[0];
+    assert_eq!(result.scenarios[0].unfinished.as_ref().unwrap().seed, first_flawed);
+    assert_eq!(result.runs, first_flawed);
 }

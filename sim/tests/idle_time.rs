@@ -27,7 +27,7 @@ fn events_with_idle_time(profile: &str, seconds: u64) -> usize {
 
 #[test]
 fn ten_idle_minutes_add_no_events() {
-    for Profile { name, .. } in Profile::ALL.iter().filter(|profile| profile.protocol == "tcp") {
+    for Profile { name, .. } in Profile::all().iter().filter(|profile| profile.protocol == "tcp") {
         assert_eq!(events_with_idle_time(name, 601), events_with_idle_time(name, 1), "{name}");
     }
 }

@@ -65,3 +65,40 @@ fn a_rank_that_only_answers_connects_on_its_first_send() {
     };
     assert_eq!((result.outcome, &*kinds(0), &*kinds(1)), (Outcome::Connected, "QDR", "RQD"));
 }
+
+#[test]
+fn open_mpi_has_no_words_for_another_partition() {
+    let result = runs("psm/other-partition", "ompi-mtl").next().unwrap();
+    let detail = &result.failures[0].detail;
+    assert!(detail.ends_with("unknown connect error, code 50"), "{detail}");
+}
+
+#[test]
+fn its_table_is_read_as_typed_and_a_mistake_in_it_is_placed() {
+    let read = |name: &str, entry: &str| {
+        let head = format!("[protocol]\nname = '{name}'\n[protocol.psm]\n{entry}\n");
+        let hosts = "[[hosts]]\nname = 'n'\ncount = 2\ninterfaces = [{ name = 'eth0', addrs = '10.0.0.1/24' }]";
+        wireup_sim::Scenario::parse(&(head + hosts))
+    };
+    assert!(read("psm", "errors = ' Sync_Err'").unwrap().run(0).passed);
+    for (name, entry, words) in [
+        ("psm", "windows = 1", "did you mean `window`"),
+        ("psm", "window = 0", "from 1"),
+        ("psm", "timeout = 'soon'", "duration"),
+        ("psm", "address_vector = 'tabel'", "did you mean `table`"),
+        ("tcp", "window = 1", "no effect"),
+    ] {
+        let error = read(name, entry).unwrap_err();
+        assert!(error.line() >= Some(3) && error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn open_mpis_time_out_reaches_only_its_own_caller() {
+    let text =
+        fixture::text("psm/errors-as-events") + "\n[protocol.mca]\nmtl_psm_connect_timeout = 7\n";
+    for (profile, seconds) in [("ompi-mtl", 7), ("libfabric-2017", 30)] {
+        let result = fixture::parse(&text).with_profile(profile).unwrap().run(0);
+        assert_eq!(elapsed(&result).as_secs(), seconds);
+    }
+}

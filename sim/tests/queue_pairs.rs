@@ -8,7 +8,7 @@ use std::time::Duration;
 use fixture::script::{Played, ip, play};
 use wireup_protocol::Completion::{ReceiveFailed, Received, SendFailed, Sent};
 use wireup_protocol::WorkError::{Flushed, ReceiverNotReady, RetryExceeded, TooLong};
-use wireup_protocol::{Completion, Input, Port, QpId, QpParams, Rank};
+use wireup_protocol::{Completion, Input, NetError, Port, QpId, QpParams, Rank};
 
 const PORT: u16 = 7000;
 /// Rank 0 dials and rank 1 accepts.
@@ -19,6 +19,9 @@ const BUFFER: u32 = 8;
 #[derive(Clone, Copy, Default)]
 struct End {
     rnr_retry: u8,
+    retry_count: Option<u8>,
+    /// The queue's size.
+    room: Option<u32>,
     /// Posted before connecting or accepting.
     receives: u32,
     /// Posted with the sends.
@@ -41,6 +44,8 @@ fn run(fabric: &str, faults: &str, seed: u64, ends: [End; 2]) -> Played {
         let (end, qp) = (ends[rank as usize], QP[rank as usize]);
         let mut params = QpParams::default();
         params.rnr_retry = end.rnr_retry;
+        params.retry_count = end.retry_count.unwrap_or(params.retry_count);
+        params.receives = end.room.unwrap_or(params.receives);
         let acts = match input {
             Input::Fenced => {
                 if rank == 0 {
@@ -191,7 +196,8 @@ fn private_data_is_padded_except_on_iwarp() {
         })
     };
     assert_eq!(private("iwarp"), ["yes", "hello"].map(|text| Some(text.to_owned())));
-    assert_eq!(private("roce"), ["yes", "hello"].map(|text| Some(format!("{text:\0<56}"))));
+    let padded = [format!("{:\0<196}", "yes"), format!("{:\0<56}", "hello")];
+    assert_eq!(private("roce"), padded.map(Some));
 }
 
 #[test]
@@ -225,4 +231,109 @@ fn a_crash_disconnects_the_peer_and_a_loss_of_power_does_not() {
 fn more_receives_than_any_device_holds_are_refused() {
     let played = run("infiniband", "", 0, [End::default(), receiver(u32::MAX)]);
     assert!(played.result.violations[0].detail.contains("posted more than"));
+}
+
+#[test]
+fn a_queue_holds_the_receives_that_its_end_asked_room_for() {
+    for side in [0, 1] {
+        let violations = |receives, room| {
+            let mut ends = [End::default(); 2];
+            ends[side] = End { room, ..receiver(receives) };
+            run("roce", "", 0, ends).violations().len()
+        };
+        assert_eq!([violations(512, None), violations(513, None)], [0, 1]);
+        assert_eq!([violations(513, Some(513)), violations(40_000, Some(40_000))], [0, 1]);
+    }
+}
+
+#[test]
+fn the_diallers_retry_count_holds_for_both_ends() {
+    let fault = r#"{ kind = "link-down", on = "node1/ib0", at = "500us" }"#;
+    let dialler = End { retry_count: Some(1), ..receiver(1) };
+    let played =
+        run("infiniband", fault, 0, [dialler, End { retry_count: Some(7), ..sender(&["a"]) }]);
+    assert_eq!(first_completion(&played, 1).as_millis(), 1 + 2 * 4_294_967 / 1000);
+}
+
+#[test]
+fn set_up_fails_after_five_seconds_without_arp_and_sixteen_waits_without_an_answer() {
+    let fails_at = |fault| {
+        let played = run("roce", fault, 0, [End::default(); 2]);
+        first(&played, 0, |input| matches!(input, Input::CmFailed { .. })).unwrap().as_millis()
+    };
+    assert_eq!(fails_at(r#"{ kind = "link-down", on = "node1/ib0" }"#), 5000);
+    assert_eq!(fails_at(r#"{ kind = "loss", rate = 1.0 }"#), 16 * 4_294_967 / 1000);
+}
+
+/// Rank 0 makes `dials` requests, and rank 1 answers each as `answer` says.
+fn dial(
+    fabric: &str,
+    faults: &str,
+    dials: u32,
+    closes_after: Option<Duration>,
+    answer: impl Fn(QpId, &mut wireup_protocol::Out<()>) + Send + Sync + 'static,
+) -> Played {
+    play(fabric, faults, 0, move |rank, input, out| match input {
+        Input::Fenced if rank == 1 => _ = out.cm_listen(Port::Exactly(PORT)),
+        Input::Fenced => {
+            for _ in 0..dials {
+                out.cm_connect(Rank(1), (ip(1), PORT).into(), ip(0), "", QpParams::default());
+            }
+            closes_after.into_iter().for_each(|after| out.set_timer((), after));
+        }
+        Input::Fired(()) => out.close_qp(QP[0]),
+        Input::CmRequest { qp, .. } => answer(qp, out),
+        _ => {}
+    })
+}
+
+fn last(played: &Played, rank: usize) -> Input<()> {
+    played.inputs[rank].last().unwrap().1.clone()
+}
+
+#[test]
+fn each_kind_of_answer_has_its_own_room_for_private_data() {
+    let accept = |fabric, len| {
+        dial(fabric, "", 1, None, move |qp, out| {
+            out.cm_accept(qp, vec![7; len], QpParams::default())
+        })
+    };
+    let established = |len| Input::CmEstablished { qp: QP[0], private: vec![7; len].into() };
+    assert_eq!(last(&accept("roce", 196), 0), established(196));
+    assert_eq!(last(&accept("iwarp", 255), 0), established(255));
+    let invalid = Input::CmFailed { qp: QP[1], error: NetError::InvalidArgument };
+    assert_eq!(last(&accept("roce", 197), 1), invalid);
+    for (len, byte) in [(148, 7), (149, 0)] {
+        let played = dial("roce", "", 1, None, move |qp, out| out.cm_reject(qp, vec![7; len]));
+        let rejected = Input::CmRejected { qp: QP[0], private: vec![byte; 148].into() };
+        assert_eq!(last(&played, 0), rejected);
+    }
+}
+
+#[test]
+fn a_dialler_that_gives_up_rejects_the_reply_or_makes_accepting_fail() {
+    let end_of = |fault, closes_after_ms| {
+        let after = Some(Duration::from_millis(closes_after_ms));
+        let accept =
+            |qp, out: &mut wireup_protocol::Out<()>| out.cm_accept(qp, "", QpParams::default());
+        last(&dial("roce", fault, 1, after, accept), 1)
+    };
+    let slow = r#"{ kind = "delay", by = "10ms" }"#;
+    assert_eq!(end_of(slow, 15), Input::CmRejected { qp: QP[1], private: vec![0; 148].into() });
+    assert_eq!(end_of(slow, 50), Input::CmDisconnected { qp: QP[1] });
+    let unread = r#"{ kind = "delay", by = "10ms" }, { kind = "pause", rank = 1, at = "5ms", until = "1s" }"#;
+    assert_eq!(end_of(unread, 15), Input::CmFailed { qp: QP[1], error: NetError::InvalidArgument });
+}
+
+#[test]
+fn a_listener_drops_requests_past_1024_unread_ones_until_they_are_repeated() {
+    let fault = r#"{ kind = "delay", by = "10ms" }, { kind = "pause", rank = 1, at = "5ms", until = "1s" }"#;
+    let played = dial("roce", fault, 1030, None, |qp, out| out.cm_reject(qp, ""));
+    let requests_in_second = |second| {
+        let is_it = |(at, input): &&(Duration, _)| {
+            at.as_secs() == second && matches!(input, Input::CmRequest { .. })
+        };
+        played.inputs[1].iter().filter(is_it).count()
+    };
+    assert_eq!([requests_in_second(1), requests_in_second(4)], [1024, 6]);
 }

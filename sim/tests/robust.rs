@@ -176,3 +176,58 @@ fn it_connects_where_the_named_profiles_do_not() {
         }
     }
 }
+
+#[test]
+fn each_peer_gets_a_link_before_any_gets_a_second() {
+    for name in ["robust/ports-for-one-link-each", "robust/descriptors-for-one-link-each"] {
+        // The rank that is short may be the lower or the higher, and may dial or be dialled.
+        for pairs in [
+            "[[0, 1], [0, 2]]",
+            "[[2, 0], [2, 1]]",
+            "[[1, 0], [2, 0]]",
+            "[[0, 2], [1, 2]]",
+            "[[0, 1], [1, 2], [2, 0]]",
+        ] {
+            let scenario = fixture::parse(&fixture::text(name).replace("[[0, 1], [0, 2]]", pairs));
+            for result in (0..25).map(|seed| scenario.run(seed)) {
+                assert!(
+                    result.passed,
+                    "{name}, {pairs}, seed {}: {:?}",
+                    result.seed, result.failures
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_slow_link_is_kept() {
+    for result in runs("robust/link-turns-slow") {
+        assert!(result.passed && !result.marks.contains_key("silent link closed"), "{result:?}");
+        assert!(result.marks.contains_key("slow link answered"), "{result:?}");
+    }
+}
+
+#[test]
+fn a_path_that_is_slow_from_the_start_is_waited_for() {
+    for protocol in ["tcp", "psm"] {
+        let text = fixture::text("robust/link-turns-slow")
+            .replace("after =", "# after =")
+            .replace("tcp", protocol);
+        for result in (0..6).map(|seed| fixture::parse(&text).run(seed)) {
+            assert!(result.passed, "{protocol}: {:?}", result.failures);
+        }
+    }
+}
+
+#[test]
+fn psm_finds_the_one_pair_of_addresses_that_works() {
+    for name in ["interfaces/docker0", "interfaces/two-host-only-bridges", "robust/unplanned-pair"]
+    {
+        let text = fixture::text(name).replace("name = \"tcp\"", "name = \"psm\"");
+        let text = text.lines().filter(|line| !line.starts_with("profile")).collect::<Vec<_>>();
+        let result = fixture::parse(&text.join("\n")).run(0);
+        assert_eq!(result.outcome, Outcome::Connected, "{name}: {:?}", result.failures);
+        assert_eq!(result.links[0].transport, wireup_protocol::Transport::Psm, "{name}");
+    }
+}

@@ -5,7 +5,7 @@ mod fixture;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use wireup_protocol::job::{LinkInfo, Outcome, RunResult};
+use wireup_protocol::job::{Cause, LinkInfo, Outcome, RunResult};
 use wireup_protocol::{Rank, Transport};
 use wireup_sim::Engine;
 
@@ -55,7 +55,16 @@ fn the_fast_engine_passes_them_too_and_agrees_where_the_seed_does_not_matter() {
         for result in &fast {
             assert!(result.passed, "{name}, seed {}: {:?}", result.seed, result.unmet);
         }
-        if turmoil.iter().all(|result| result.outcome == turmoil[0].outcome) {
+        let is_shared = |result: &RunResult| {
+            turmoil.iter().any(|other| {
+                other.outcome == result.outcome
+                    && (other.outcome != Outcome::Connected || other.links == result.links)
+            })
+        };
+        assert!(fast.iter().any(is_shared), "{name}: the engines have no result in common");
+        // Under chaos each seed is another job, and what a few of them share is luck.
+        let has_chaos = !fixture::load(&name).drawn_faults(0).is_empty();
+        if !has_chaos && turmoil.iter().all(|result| result.outcome == turmoil[0].outcome) {
             assert_eq!(facts_of_every_seed(&fast), facts_of_every_seed(&turmoil), "{name}");
         }
     }
@@ -90,19 +99,19 @@ fn facts(result: &RunResult) -> Vec<String> {
         facts.extend(result.links.iter().map(link));
     }
     facts.extend(result.failures.first().map(|failure| format!("reason: {}", failure.reason)));
-    let mut explain = |what: &str, rank: Rank, peer: Option<Rank>, detail, cause: Option<&str>| {
+    let mut explain = |what: &str, rank: Rank, peer: Option<Rank>, detail, causes: &[Cause]| {
         let peer = peer.map(|peer| format!(" -> {peer}")).unwrap_or_default();
         facts.push(format!("{what}: rank {rank}{peer}: {detail}"));
-        let mut causes: Vec<_> = cause.iter().flat_map(|cause| cause.split("; ")).collect();
+        let mut causes: Vec<_> = causes.iter().map(|cause| &cause.text).collect();
         causes.sort_unstable();
         facts.extend(causes.iter().map(|cause| format!("  {cause}")));
     };
     for f in &result.failures {
-        explain("failed", f.rank, f.peer, &f.detail, f.cause.as_deref());
+        explain("failed", f.rank, f.peer, &f.detail, &f.causes);
     }
     if result.stuck_count <= STUCK_LISTED {
         for s in &result.stuck {
-            explain("stuck", s.rank, s.peer, &s.detail, s.cause.as_deref());
+            explain("stuck", s.rank, s.peer, &s.detail, &s.causes);
         }
     } else {
         facts.push(format!("stuck: {} pairs", result.stuck_count));

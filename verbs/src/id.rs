@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use socket2::SockAddr;
 
 use crate::{Blank, Channel, Owned, check};
 
+/// The simulator assumes this time too.
 const RESOLVE_WITHIN_MS: i32 = 5000;
 const LINK_LAYER_ETHERNET: u8 = 2;
 const OPTION_LEVEL_ID: i32 = 0;
@@ -54,6 +55,10 @@ pub enum Fabric {
 pub struct Device {
     /// Such as `mlx5_0`.
     pub name: String,
+    /// The port's number, from 1.
+    pub port: u8,
+    /// The first entry of its GID table, or zeros. On InfiniBand it starts with the subnet's prefix.
+    pub first_gid: Ipv6Addr,
     /// Its kind.
     pub fabric: Fabric,
     /// The most work requests in one queue.
@@ -125,6 +130,13 @@ impl Id {
             let device = &*(*context).device;
             (CStr::from_ptr(device.name.as_ptr()).to_string_lossy(), device.transport_type)
         };
+        let number = self.raw().get().port_num;
+        let mut gid = ibv_gid::blank();
+        // SAFETY: the context is open, and a GID is plain bytes, which a failure leaves as they are.
+        let first_gid = unsafe {
+            ibv_query_gid(context, number, 0, &mut gid);
+            Ipv6Addr::from(gid.raw)
+        };
         let fabric = match (transport, port.link_layer) {
             (ibv_transport_type::IBV_TRANSPORT_IWARP, _) => Fabric::Iwarp,
             (_, LINK_LAYER_ETHERNET) => Fabric::Roce,
@@ -132,6 +144,8 @@ impl Id {
         };
         Ok(Device {
             name: name.into_owned(),
+            port: number,
+            first_gid,
             fabric,
             deepest_queue: limits.max_qp_wr.unsigned_abs(),
             mtu: 128 << port.active_mtu,
@@ -188,6 +202,19 @@ impl Id {
         let len = length(private)?;
         // SAFETY: the identifier is live, and the private data is copied.
         check(unsafe { rdma_reject(self.raw().as_ptr(), private.as_ptr().cast(), len) })
+    }
+
+    /// Tells the connection manager that a message has arrived, so that it need not wait for the
+    /// dialler's last word, which may be lost. An event follows, unless there has been one.
+    pub fn notify_established(&self) {
+        // SAFETY: the identifier is live. One that is established already refuses, which does no harm.
+        unsafe { rdma_notify(self.raw().as_ptr(), ibv_event_type::IBV_EVENT_COMM_EST) };
+    }
+
+    /// Ends the connection at this end, which flushes the work requests of its queue pair.
+    pub fn disconnect(&self) {
+        // SAFETY: the identifier is live. One that never connected refuses, which does no harm.
+        unsafe { rdma_disconnect(self.raw().as_ptr()) };
     }
 
     fn parameters(&self, private: &[u8], retries: Retries) -> io::Result<rdma_conn_param> {

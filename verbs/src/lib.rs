@@ -7,6 +7,7 @@
 #![cfg(feature = "rdma-core")]
 
 mod channel;
+mod events;
 mod id;
 mod memory;
 mod queue_pair;
@@ -18,7 +19,8 @@ use std::ptr::NonNull;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub use channel::{Channel, Event, EventKind, Events};
+pub use channel::Channel;
+pub use events::{Event, EventKind, Events};
 pub use id::{Device, Fabric, Id, IdKey, Retries, Service};
 pub use queue_pair::{AddressHandle, Completion, QueuePair};
 
@@ -83,6 +85,7 @@ trait Blank: Sized {
 
 impl Blank for rdma_sys::ibv_ah_attr {}
 impl Blank for rdma_sys::ibv_device_attr {}
+impl Blank for rdma_sys::ibv_gid {}
 impl Blank for rdma_sys::ibv_gid_entry {}
 impl Blank for rdma_sys::ibv_port_attr {}
 impl Blank for rdma_sys::ibv_qp_attr {}

@@ -36,6 +36,7 @@ unsafe extern "C" {
 
 /// Dropping it destroys the queue pair, and only then the fields, in order.
 pub struct QueuePair {
+    most_receives: u32,
     posted_receives: VecDeque<Buffer>,
     posted_sends: VecDeque<(Buffer, Option<Rc<AddressHandle>>)>,
     completions: Owned<ibv_cq>,
@@ -108,6 +109,7 @@ impl QueuePair {
         };
         let (posted_receives, posted_sends) = (VecDeque::new(), VecDeque::new());
         Ok(Self {
+            most_receives: receives,
             posted_receives,
             posted_sends,
             completions,
@@ -138,8 +140,17 @@ impl QueuePair {
         check(unsafe { ibv_modify_qp(self.raw(), &mut attributes, mask) })
     }
 
-    /// Posts `count` receives of `size` bytes.
+    /// Posts `count` receives of `size` bytes. If the queue has no room for them, the error is of
+    /// the kind `QuotaExceeded`.
     pub fn post_receives(&mut self, count: u32, size: u32) -> io::Result<()> {
+        // The library would answer ENOMEM, as it does when memory cannot be locked.
+        let room = self.most_receives;
+        if self.posted_receives.len() + count as usize > room as usize {
+            let problem = format!(
+                "it posted more than {room} receives on a queue pair, which has no room for more"
+            );
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, problem));
+        }
         for left in (1..=count).rev() {
             let buffer = self.pool.take(size, left)?;
             let mut element = buffer.element(size);
@@ -283,12 +294,9 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        let id = self.pool.domain.id.raw().as_ptr();
-        // SAFETY: the identifier is live and has this queue pair. One that never connected refuses
-        // to disconnect, which does no harm. After this the device touches no buffer.
-        unsafe {
-            rdma_disconnect(id);
-            rdma_destroy_qp(id);
-        }
+        let id = &self.pool.domain.id;
+        id.disconnect();
+        // SAFETY: the identifier is live and has this queue pair. After this the device touches no buffer.
+        unsafe { rdma_destroy_qp(id.raw().as_ptr()) };
     }
 }

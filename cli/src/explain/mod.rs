@@ -1,8 +1,12 @@
 //! `wireup explain`.
 
+mod confirmation;
+mod logs;
 mod summary;
 
 use std::env;
+use std::ffi::OsString;
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
@@ -10,22 +14,28 @@ use clap::Args;
 use serde::Serialize;
 use wireup_protocol::text::file_argument;
 use wireup_sim::Engine;
-use wireup_sim::explain::{Explanation, Question};
+use wireup_sim::explain::{Answer, Explanation, Launch, LogsAlone, Question};
 
 use crate::exit::Failure;
-use crate::output::{must_spare, print, print_json, write_file};
+use crate::output::{print, print_json, write_file};
+use crate::overwrite::{Kind, Overwrite};
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   wireup explain hosts --mca btl_tcp_if_exclude lo,docker0
+  wireup explain hosts -- mpirun -np 8 -H node0:4,node1:4 ./app
+  wireup explain hosts slurm-1234.out
   pdsh -w 'node[0-3]' 'ip addr; ip route' | wireup explain -
 
-Exit status: 0 the job connects, 1 it would fail, 2 bad input.")]
+Exit status: 0 the job connects, 1 it would fail, 2 bad input, 4 cannot tell.")]
 pub(crate) struct ExplainArgs {
-    /// A folder of captures, files of saved `ip` or `ifconfig` output, - for stdin, or a scenario
+    /// A folder of captures, files of saved `ip` or `ifconfig` output, a job's log, - for stdin, or a scenario
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// The job's mpirun command, which gives its hosts, ranks and settings
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
     /// An MCA parameter, as for mpirun
     #[arg(long, num_args = 2, value_names = ["KEY", "VALUE"])]
     mca: Vec<String>,
@@ -38,15 +48,26 @@ pub(crate) struct ExplainArgs {
     /// ompi-1, ompi-2, ompi-4, ompi-5, ompi-5-weighted or all [default: the last three]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
-    /// The job's ranks on each host, to check the hosts' limits [default: 1]
+    /// The job's ranks on each host [default: 1]
     #[arg(long, value_name = "N")]
     ranks_per_host: Option<NonZeroU32>,
     /// The job's ranks in all, if it has more hosts than were captured
     #[arg(long, value_name = "N")]
     ranks: Option<NonZeroU32>,
+    /// Where mpirun runs [default: the job's first host]
+    #[arg(long, value_name = "HOST")]
+    mpirun_on: Option<String>,
+    /// The ranks are started directly, as by srun
+    #[arg(long, conflicts_with_all = ["mpirun_on", "command"])]
+    no_mpirun: bool,
+    /// Also run the installed Open MPI on the captured network, with and without the fix
+    #[arg(long)]
+    confirm: bool,
     /// Save the inferred scenario, for `wireup run` and `wireup real`
     #[arg(long, value_name = "OUT.toml")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    overwrite: Overwrite,
     /// Use this engine [default: fast]
     #[arg(long, value_name = "NAME")]
     engine: Option<Engine>,
@@ -64,20 +85,48 @@ struct Printed<'a> {
 }
 
 pub(crate) fn explain(args: &ExplainArgs) -> Result<bool, Failure> {
-    let explanation = args.question().explain()?;
-    let inputs = args.paths.iter().chain(&args.mca_file).chain(explanation.scenario().files());
-    must_spare(inputs, "--out", args.out.as_ref())?;
+    let explanation = match args.question().answer()? {
+        Answer::Explained(explanation) => explanation,
+        Answer::LogsAlone(alone) => return tell_logs(args, &alone),
+    };
+    let inputs = args.paths.iter().chain(explanation.files());
+    args.overwrite.check(inputs, Kind::Scenario, args.out.as_ref())?;
     if let Some(out) = &args.out {
         write_file(out, |file| file.write_all(explanation.scenario().to_toml().as_bytes()))?;
     }
     let confirm =
-        confirmation(&explanation, args.out.as_deref().unwrap_or(Path::new("cluster.toml")));
+        real_command(&explanation, args.out.as_deref().unwrap_or(Path::new("cluster.toml")));
     if args.json {
         print_json(&Printed { explanation: &explanation, confirm: &confirm })?;
     } else {
         print(&summary::summary(&explanation, &confirm, args.out.is_some()))?;
     }
-    Ok(explanation.passed)
+    if let Some(why) = &explanation.not_confirmed {
+        return Err(Failure::environment(format!("cannot confirm: {why}")));
+    }
+    if explanation.is_unknown() { Err(Failure::cannot_tell()) } else { Ok(explanation.passed) }
+}
+
+fn tell_logs(args: &ExplainArgs, alone: &LogsAlone) -> Result<bool, Failure> {
+    if args.out.is_some() || args.confirm {
+        let flag = if args.confirm { "--confirm" } else { "--out" };
+        return Err(Failure::bad_input(format!("{flag} needs captures, and there is only a log")));
+    }
+    if args.json {
+        print_json(alone)?;
+    } else {
+        print(&logs::summary(alone))?;
+    }
+    if alone.shows_failure() { Ok(false) } else { Err(Failure::cannot_tell()) }
+}
+
+/// The program's arguments, with mpirun's `-mca` spelt as clap needs it.
+pub(crate) fn arguments() -> Vec<OsString> {
+    let mut words: Vec<OsString> = env::args_os().collect();
+    let own =
+        words.iter_mut().skip_while(|word| *word != "explain").take_while(|word| *word != "--");
+    own.filter(|word| *word == "-mca").for_each(|word| *word = "--mca".into());
+    words
 }
 
 impl ExplainArgs {
@@ -90,29 +139,45 @@ impl ExplainArgs {
         question.mca = self.mca.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect();
         question.mca_files.clone_from(&self.mca_file);
         if !self.ignore_environment {
-            let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+            let text = |text: OsString| text.to_string_lossy().into_owned();
             question.environment =
                 env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
             question.home = env::home_dir();
         }
         question.profiles.clone_from(&self.profile);
-        (question.engine, question.ranks, question.ranks_per_host) =
-            (self.engine, self.ranks, self.ranks_per_host);
+        question.command.clone_from(&self.command);
+        question.confirm = self.confirm.then(|| crate::protocols::known().clone());
+        question.engine = self.engine;
+        question.ranks = self.ranks;
+        question.ranks_per_host = self.ranks_per_host;
+        question.launch = match &self.mpirun_on {
+            Some(host) => Launch::From(host.clone()),
+            None if self.no_mpirun => Launch::Direct,
+            None => Launch::FromFirstHost,
+        };
         question
     }
 }
 
-fn confirmation(explanation: &Explanation, file: &Path) -> String {
+fn real_command(explanation: &Explanation, file: &Path) -> String {
     let quoted = |word: &str| shlex::try_quote(word).map(String::from).unwrap_or_default();
     let profile = explanation.scenario().profile().name;
-    let mut hosts =
-        explanation.profiles[profile].between.each_ref().map(|host| quoted(host)).to_vec();
+    // Slurm's names for nodes have no domain.
+    let node = |host: &String| match host.split_once('.') {
+        Some((short, _)) if host.parse::<IpAddr>().is_err() => quoted(short),
+        _ => quoted(host),
+    };
+    let mut hosts = explanation.profiles[profile].between.each_ref().map(node).to_vec();
     hosts.dedup();
-    let is_task = |host: &str| host.strip_prefix("task").is_some_and(|n| n.parse::<u32>().is_ok());
-    let is_made_up = hosts.iter().any(|host| is_task(host) || host.ends_with("-peer"));
-    let nodes = if is_made_up { String::new() } else { format!(" --nodelist={}", hosts.join(",")) };
+    let nodes = if explanation.has_real_names() {
+        format!(" --nodelist={}", hosts.join(","))
+    } else {
+        String::new()
+    };
+    let has_faults = wireup_sim::JobFile::load(file).is_ok_and(|job| job.requires_faults());
+    let faults = if has_faults { " --without-faults" } else { "" };
     format!(
-        "srun -N {} -n 2{nodes} wireup real {} --profile {profile}",
+        "srun -N {} -n 2{nodes} wireup real {} --profile {profile}{faults}",
         hosts.len(),
         quoted(&file_argument(&file.to_string_lossy()))
     )

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use wireup_protocol::job::Outcome;
 use wireup_protocol::text::{count, list, some_of};
-use wireup_sim::explain::{Class, Explanation, FailureKind, Onset, Pick, Remedy, Verdict};
+use wireup_sim::explain::{
+    Class, Explanation, FailureKind, Onset, Pick, Remedy, Stage, Traffic, Verdict,
+};
 
 /// Longer lists are cut; `--json` has more.
 const SHOWN: usize = 8;
@@ -13,14 +15,22 @@ const WIDTH: usize = 100;
 pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> String {
     let mut verdicts: Vec<&Verdict> = explanation.profiles.values().collect();
     verdicts.sort_by_key(|verdict| verdict.connects());
+    let advice = |verdict: &Verdict| advice(explanation, verdict);
     let mut lines = Vec::new();
     // Versions that fail in different ways often share their fix.
     for (_, shared) in grouped(&verdicts, advice) {
         let advised: Vec<&Verdict> =
             verdicts.iter().copied().filter(|it| advice(it) == shared).collect();
         let headlines = grouped(&advised, headline).into_iter();
-        lines.extend(headlines.map(|(versions, text)| format!("Open MPI {versions}: {text}")));
+        lines.extend(
+            headlines
+                .map(|(versions, text)| format!("{} {versions}: {text}", explanation.software)),
+        );
         lines.extend(shared);
+    }
+    if let Some(confirmation) = &explanation.confirmation {
+        lines.push(String::new());
+        lines.extend(super::confirmation::told(explanation.software, confirmation));
     }
     section(&mut lines, "But", explanation.caveats.iter().map(|it| wrapped("  - ", it)));
     let causes = grouped(&verdicts, |verdict| verdict.cause.clone());
@@ -33,6 +43,7 @@ pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> 
             cause.iter().map(|cause| wrapped("  ", cause)),
         );
     }
+    section(&mut lines, "The log", super::logs::told(&explanation.logs, &explanation.profiles));
     let pairs = grouped(&verdicts, |verdict| verdict.pairs.clone());
     for (versions, picks) in &pairs {
         section(
@@ -78,11 +89,15 @@ fn grouped<K: PartialEq>(verdicts: &[&Verdict], key: impl Fn(&Verdict) -> K) -> 
 fn headline(verdict: &Verdict) -> String {
     let what = match verdict.kind {
         None => return "the job CONNECTS.".to_owned(),
+        Some(FailureKind::Unknown) => return "CANNOT TELL whether the job connects.".to_owned(),
+        Some(FailureKind::Stall) if verdict.recovers => "STALLS for two minutes",
         Some(FailureKind::Hang) => "HANGS",
         Some(FailureKind::Stall) => "STALLS for two minutes and then aborts",
         Some(_) => "ABORTS",
     };
     let when = match verdict.when {
+        _ if verdict.stage == Some(Stage::Launch) => " at launch",
+        _ if verdict.stage == Some(Stage::Init) => " as its ranks start",
         Some(Onset::LargeMessages) => ", only on large messages",
         Some(Onset::LaterMessages) => " on a large message or after a few small ones",
         Some(Onset::Scenario) => " under the scenario's own workload and faults",
@@ -106,14 +121,16 @@ fn headline(verdict: &Verdict) -> String {
     format!("the job {what}{when}{order}{guilty}.")
 }
 
-fn advice(verdict: &Verdict) -> Vec<String> {
-    let mut lines = match &verdict.remedy {
-        Some(remedy) => fix(remedy),
-        None if verdict.connects() => Vec::new(),
-        None => vec![
-            "  No choice of interfaces helps, so the hosts or the network must change.".to_owned(),
-        ],
-    };
+fn advice(explanation: &Explanation, verdict: &Verdict) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(command) = &verdict.settled_by {
+        lines.push(format!("  The output of this would settle it:\n\n    {command}\n"));
+    }
+    match &verdict.remedy {
+        Some(remedy) => lines.extend(fix(explanation.launcher, remedy)),
+        None if verdict.connects() || verdict.settled_by.is_some() => {}
+        None => lines.push("  No setting helps on the network as it was captured.".to_owned()),
+    }
     lines.extend(
         verdict
             .odd_host
@@ -123,18 +140,41 @@ fn advice(verdict: &Verdict) -> Vec<String> {
     lines
 }
 
-fn fix(Remedy { flags, remove, rails, adds, .. }: &Remedy) -> Vec<String> {
+fn fix(
+    launcher: &str,
+    Remedy { flags, command, remove, rails, adds, open, admit, .. }: &Remedy,
+) -> Vec<String> {
     let over = some_of(rails.iter().map(|ends| {
         let [own, peer] = ends.each_ref().map(|nic| nic.rsplit('/').next().unwrap_or(nic));
         if own == peer { own.to_owned() } else { format!("{own} - {peer}") }
     }));
-    let mut lines = vec![if flags.is_empty() {
-        format!("  Fix, simulated to connect over {over}: run it with no --mca flag.")
-    } else {
-        format!(
-            "  Fix, simulated to connect over {over}. Use instead of your own --mca flags:\n\n    mpirun {flags} ...\n"
-        )
+    let over = if over.is_empty() { over } else { format!(" over {over}") };
+    let lead = format!("  Fix, simulated to connect{over}");
+    let mut lines = vec![match command {
+        Some(command) => format!("{lead}:\n\n    {command}\n"),
+        None if flags.is_empty() => format!("{lead}: run it with no --mca flag."),
+        None => {
+            format!("{lead}. Use instead of your own --mca flags:\n\n    {launcher} {flags} ...\n")
+        }
     }];
+    lines.extend(open.iter().map(|open| {
+        let (first, last) = (open.first, open.last);
+        let text = format!(
+            "First let the job's hosts in on TCP ports {first} to {last} of {}, with a rule such as `tcp dport {first}-{last} accept` at the top of each input chain.",
+            some_of(&open.hosts)
+        );
+        wrapped("  ", &text)
+    }));
+    lines.extend(admit.iter().flat_map(|admit| {
+        admit.traffic.iter().map(|traffic| {
+            let (what, rule) = match traffic {
+                Traffic::Loopback => ("loopback", "iif lo accept"),
+                Traffic::Replies => ("replies", "ct state established,related accept"),
+            };
+            let hosts = some_of(&admit.hosts);
+            wrapped("  ", &format!("First let {what} in on {hosts}, with a rule such as `{rule}` at the top of each input chain."))
+        })
+    }));
     lines.extend(remove.iter().map(|it| format!("  Also remove {} from {}.", it.key, it.source)));
     lines.extend((!adds.is_empty()).then(|| {
         format!(
@@ -166,10 +206,8 @@ fn picked(picks: &[Pick]) -> Vec<String> {
             Some(_) => "<->",
             None => " ->",
         };
-        let fate = match (&pick.problem, &pick.carried_by) {
-            (Some(problem), _) => {
-                format!("FAILS: {}", problem.split(", because").next().unwrap_or(problem))
-            }
+        let fate = match (&pick.problem_in_brief, &pick.carried_by) {
+            (Some(problem), _) => format!("FAILS: {problem}"),
             (None, Some([leaves, arrives])) if !is_plain(pick) => {
                 format!("works, but is carried by {leaves} -> {arrives}")
             }
@@ -218,7 +256,11 @@ fn cut(mut items: Vec<String>) -> Vec<String> {
     items
 }
 
-fn section(lines: &mut Vec<String>, title: &str, items: impl IntoIterator<Item = String>) {
+pub(super) fn section(
+    lines: &mut Vec<String>,
+    title: &str,
+    items: impl IntoIterator<Item = String>,
+) {
     let mut items = items.into_iter().peekable();
     if items.peek().is_some() {
         let gap = if lines.last().is_some_and(|line| line.ends_with('\n')) { "" } else { "\n" };
@@ -227,7 +269,7 @@ fn section(lines: &mut Vec<String>, title: &str, items: impl IntoIterator<Item =
     }
 }
 
-fn wrapped(lead: &str, text: &str) -> String {
+pub(super) fn wrapped(lead: &str, text: &str) -> String {
     let indent = " ".repeat(lead.len());
     let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
     textwrap::fill(

@@ -9,7 +9,7 @@ use crate::exit::Failure;
 /// Folders are searched for `*.toml`, in an order that is the same on every machine. Hidden entries
 /// and the sweep's own output are left out.
 pub(super) fn scenarios(paths: &[PathBuf], output: Option<&Path>) -> Result<Vec<PathBuf>, Failure> {
-    let output = output.and_then(|folder| folder.join(super::store::FAILURES).canonicalize().ok());
+    let output = output.and_then(|folder| folder.join(super::failures::FOLDER).canonicalize().ok());
     let is_searched = |entry: &DirEntry| {
         let is_output = output.is_some() && entry.path().canonicalize().ok() == output;
         entry.depth() == 0 || !(is_output || entry.file_name().as_encoded_bytes().starts_with(b"."))

@@ -2,7 +2,7 @@
 
 use wireup_protocol::job::Outcome;
 use wireup_protocol::text::{count, list};
-use wireup_sim::sweep::{ScenarioResult, Shard, SweepResult};
+use wireup_sim::sweep::{ScenarioResult, Shard, SweepResult, Unfinished};
 
 use crate::output::one_line;
 
@@ -29,37 +29,66 @@ pub(super) fn summary(result: &SweepResult) -> String {
         result.seeds,
         result.digest
     ));
-    let causes: usize = result.scenarios.iter().map(|scenario| scenario.causes.len()).sum();
-    lines.push(match (result.passed, result.failed) {
-        (true, _) => "PASSED".to_owned(),
-        (false, 0) if !result.complete => "INCOMPLETE: no failure so far".to_owned(),
-        (false, 0) => "FAILED: an expected outcome was never reached".to_owned(),
-        (false, failed) => {
-            format!("FAILED: {}, of {}", count(failed, "run"), count(causes, "cause"))
-        }
-    });
+    lines.push(ending(result));
     lines.iter().map(|line| one_line(line) + "\n").collect()
+}
+
+fn ending(result: &SweepResult) -> String {
+    let causes: usize = result.scenarios.iter().map(|scenario| scenario.causes.len()).sum();
+    if result.passed && result.shard == Shard::WHOLE {
+        "PASSED".to_owned()
+    } else if result.passed {
+        format!("PASSED: shard {} only; `wireup merge` judges the whole sweep", result.shard)
+    } else if result.failed > 0 {
+        format!("FAILED: {}, of {}", count(result.failed, "run"), count(causes, "cause"))
+    } else if result.scenarios.iter().any(ScenarioResult::has_failed) {
+        "FAILED: something that a scenario states never happened".to_owned()
+    } else if result.runs == 0 {
+        "INCOMPLETE: no run was made".to_owned()
+    } else {
+        "INCOMPLETE: no failure so far".to_owned()
+    }
 }
 
 fn describe(scenario: &ScenarioResult, lines: &mut Vec<String>) {
     let outcomes =
         list(scenario.outcomes.iter().map(|(outcome, runs)| format!("{runs} {outcome}")));
     let outcomes = if outcomes.is_empty() { "no runs" } else { &outcomes };
-    let verdict = if scenario.passed { "ok    " } else { "FAILED" };
+    let verdict = if scenario.has_failed() {
+        "FAILED"
+    } else if scenario.passed && scenario.complete {
+        "ok    "
+    } else {
+        "undone"
+    };
     lines.push(format!("{verdict} {} ({}): {outcomes}", scenario.file, scenario.profile));
+    if let Some(runs) = scenario.runs_with_fault {
+        lines.push(format!("  a fault struck in {runs} of {}", count(scenario.runs, "run")));
+    }
     if scenario.passed && scenario.outcomes.len() > 1 {
         let rare = scenario.replays.iter().filter(|(outcome, _)| **outcome != Outcome::Connected);
         lines.extend(rare.map(|(outcome, replay)| format!("  first {outcome}: {replay}")));
     }
-    lines.extend(
-        scenario
-            .never_reached
-            .map(|outcome| format!("  no seed ended in {outcome}, though some should")),
-    );
+    lines.extend(trouble(scenario));
+}
+
+/// Why a scenario has not passed, in indented lines.
+pub(super) fn trouble(scenario: &ScenarioResult) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(outcome) = scenario.never_reached {
+        lines.push(format!("  no seed ended in {outcome}, though some should"));
+    }
+    lines.extend(scenario.untested.iter().map(|sentence| format!("  {sentence}")));
+    if let Some(Unfinished { seed, why, replay, .. }) = &scenario.unfinished {
+        let headline = why.lines().next().unwrap_or_default();
+        lines.push(format!("  could not finish seed {seed}: {headline}"));
+        lines.push(format!("    replay: {replay}"));
+    }
     for cause in &scenario.causes {
         lines.push(String::new());
         lines.push(format!("  {}: {}", count(cause.runs, "run"), cause.cause));
         lines.push(format!("    replay: {}", cause.replay));
         lines.extend(cause.shrunk.as_ref().map(|file| format!("    shrunk: {file}")));
     }
+    lines
 }

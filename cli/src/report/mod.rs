@@ -9,6 +9,7 @@ mod matrix;
 mod page;
 mod pair;
 mod picker;
+mod programs;
 mod sequence;
 mod study;
 mod survey;
@@ -18,6 +19,7 @@ mod topology;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use wireup_protocol::job::RunResult;
 use wireup_protocol::text::file_argument;
 use wireup_sim::Scenario;
 
@@ -25,12 +27,13 @@ use self::cluster::Cluster;
 use self::page::Request;
 pub(crate) use self::pair::Pair;
 use self::study::{Run, Study, unlogged};
-use crate::args::Common;
-use crate::exit::Failure;
-use crate::output::{eprint, must_spare, one_line, print, print_json, write_file};
+use crate::args::{Common, Program};
+use crate::exit::{Failure, verdict};
+use crate::output::{eprint, one_line, print, print_json, write_file};
+use crate::overwrite::{Kind, Overwrite};
 use crate::protocols::program;
-use crate::real::{Printed, rerun};
-use crate::summary::{Summary, real_summary, summary};
+use crate::real::rerun;
+use crate::summary::{Printed, Summary, real_summary, summary};
 
 /// The terminal's diagram leaves out the middle of a longer exchange.
 const MOST_STEPS_PRINTED: usize = 10_000;
@@ -49,7 +52,11 @@ pub(crate) struct ReportArgs {
     #[arg(long = "pair", value_name = "A,B")]
     pairs: Vec<Pair>,
     #[command(flatten)]
+    overwrite: Overwrite,
+    #[command(flatten)]
     common: Common,
+    #[command(flatten)]
+    pub(crate) program: Program,
     #[arg(from_global)]
     allow_exec: bool,
 }
@@ -77,20 +84,36 @@ fn simulated(scenario: &Scenario, seed: u64) -> Run<'_> {
 
 fn of_scenario(args: &ReportArgs) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
-    must_spare(scenario.files(), "--out", Some(&args.out))?;
-    let run = simulated(&scenario, args.seed.unwrap_or(scenario.seed()));
+    args.overwrite.check(scenario.files(), Kind::Report, Some(&args.out))?;
+    let seed = args.seed.unwrap_or(scenario.seed());
+    if scenario.has_programs() {
+        return of_programs(args, &scenario, seed);
+    }
+    let run = simulated(&scenario, seed);
     let study = args.study(&run)?;
     args.write(&run, &study, &summary(&scenario, &study.result), &study.result)
 }
 
+fn of_programs(args: &ReportArgs, scenario: &Scenario, seed: u64) -> Result<bool, Failure> {
+    if !args.pairs.is_empty() {
+        return Err(Failure::bad_input("--pair is for a protocol, and programs have no ranks"));
+    }
+    let result = scenario.run(seed);
+    verdict(&result)?;
+    let summary = summary(scenario, &result);
+    let html =
+        programs::render(&result, &summary, &scenario.describe_faults(seed), &args.request());
+    args.deliver(&html, &summary, &result, &result)
+}
+
 fn of_recording(args: &ReportArgs) -> Result<bool, Failure> {
-    if args.seed.is_some() || args.common.engine.is_some() {
+    if args.seed.is_some() || args.common.engine.is_some() || !args.program.words.is_empty() {
         return Err(Failure::bad_input(format!(
-            "--seed and --engine are for a scenario, and {} is a folder, so it is taken for a recording",
+            "--seed, --engine and a command are for a scenario, and {} is a folder, so it is taken for a recording",
             args.file.display()
         )));
     }
-    must_spare([&args.file], "--out", Some(&args.out))?;
+    args.overwrite.check([&args.file], Kind::Report, Some(&args.out))?;
     let profile = args.common.profile.as_deref();
     let (file, result, replay) = rerun(&args.file, profile, &mut |_, _| {})?;
     let run = Run {
@@ -99,8 +122,7 @@ fn of_recording(args: &ReportArgs) -> Result<bool, Failure> {
         recorded: true,
         play: Box::new(|observer| Ok(rerun(&args.file, profile, observer)?.1.run)),
     };
-    let printed =
-        Printed { result: &result, not_applied: file.simulated_only(), replay: Some(replay) };
+    let printed = Printed::new(&file, &result, Some(replay));
     args.write(&run, &args.study(&run)?, &real_summary(file.description(), &printed), &printed)
 }
 
@@ -117,9 +139,22 @@ impl ReportArgs {
         summary: &Summary,
         json: &impl serde::Serialize,
     ) -> Result<bool, Failure> {
+        let html = page::render(run, study, summary, &self.request())?;
+        self.deliver(&html, summary, json, &study.result)
+    }
+
+    fn request(&self) -> Request<'_> {
         let name = self.file.file_name().map_or(&*self.file, Path::new).display().to_string();
-        let request = Request { name, command: self.command(), pairs: &self.pairs };
-        let html = page::render(run, study, summary, &request)?;
+        Request { name, command: self.command(), pairs: &self.pairs }
+    }
+
+    fn deliver(
+        &self,
+        html: &str,
+        summary: &Summary,
+        json: &impl serde::Serialize,
+        result: &RunResult,
+    ) -> Result<bool, Failure> {
         write_file(&self.out, |file| file.write_all(html.as_bytes()))?;
         if self.common.json {
             print_json(json)?
@@ -127,7 +162,7 @@ impl ReportArgs {
             print(&summary.text())?
         }
         eprint(&format!("wrote {}\n", one_line(&self.out.display().to_string())));
-        Ok(study.result.passed)
+        verdict(result)
     }
 
     /// Without `--out`, so that the page does not depend on its own name.
@@ -140,6 +175,9 @@ impl ReportArgs {
         ];
         let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?]));
         let words = [program(), "report", &file].into_iter().chain(flags.flatten());
-        shlex::try_join(words.chain(self.allow_exec.then_some("--allow-exec"))).unwrap_or_default()
+        let words = words.chain(self.allow_exec.then_some("--allow-exec"));
+        let command = self.program.words.iter().map(String::as_str);
+        let command = (command.len() > 0).then_some("--").into_iter().chain(command);
+        shlex::try_join(words.chain(command)).unwrap_or_default()
     }
 }

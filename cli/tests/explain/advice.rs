@@ -29,7 +29,8 @@ fn the_size_of_the_job_is_held_against_the_limits() {
         as_recorded("two-rails", &["--ranks", ranks, "--ranks-per-host", per_host])["warnings"]
             .clone()
     };
-    assert_eq!(warnings("256", "32"), json!([]));
+    assert_eq!(warnings("64", "32"), json!([]));
+    assert_has(&warnings("256", "32"), "older C headers asks for only 128");
     let large = warnings("4096", "64");
     for part in ["a rank needs about 8096", "up to 258048 on each address", "up to 8064 dials"] {
         assert_has(&large, part);
@@ -128,12 +129,12 @@ fn a_made_up_peer_has_the_same_bmc_address_and_is_in_no_node_list() {
 
 #[test]
 fn what_may_overturn_a_verdict_comes_right_after_it() {
-    let points = hosts(2, |n| format!("eth0 UP 10.1.0.{n}/32\n"));
-    assert_has(&text(&mut explain(&points, &[])).1, "must change.\n\nBut\n  - Routes are missing");
+    let apart = hosts(2, |n| format!("eth0 UP 10.{n}.0.1/24\n"));
+    assert_has(&text(&mut explain(&apart, &[])).1, "was captured.\n\nBut\n  - Routes are missing");
     let sound = hosts(2, |n| format!("eth0 UP 10.1.0.{n}/24\n"));
     assert_has(
-        &text(&mut explain(&sound, &["--mca", "pml", "ucx"])).1,
-        "CONNECTS.\n\nBut\n  - With pml set to ucx",
+        &text(&mut explain(&sound, &["--mca", "mtl", "ofi"])).1,
+        "CONNECTS.\n\nBut\n  - With mtl set to ofi",
     );
     assert_eq!(json(&mut explain(&sound, &[]))["caveats"], json!([]));
 }
@@ -159,7 +160,7 @@ fn warnings_and_differences_say_what_matters() {
     let include = ["--mca", "btl_tcp_if_include", "10.1.0.0/24,10.2.0.0/24"];
     assert_eq!(json(&mut explain(&login, &include))["warnings"], json!([]));
     let huge = ["--ranks", "9000", "--ranks-per-host", "1"];
-    assert_has(&json(&mut explain(&login, &huge))["warnings"], "Open MPI asks for no more");
+    assert_has(&json(&mut explain(&login, &huge))["warnings"], "a rank asks for no more");
 
     let cut = hosts(2, |n| format!("eth0 UP 10.1.0.{n}/24\ndefault via 10.1.0.254 dev eth0\n"));
     assert_has(

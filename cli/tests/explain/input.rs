@@ -6,7 +6,7 @@ use super::*;
 fn flags_override_the_environment_and_that_the_files() {
     let home = folder([(
         "mca-params.conf",
-        "\u{feff}# site\r\npml = ob1\r\nbtl_tcp_if_exclude = lo,mgmt0,docker0\r\n",
+        "\u{feff}# site\npml = ob1\nbtl_tcp_if_exclude = lo,mgmt0,docker0\n",
     )]);
     let conf = home.path().join("mca-params.conf");
     let with_file =
@@ -101,7 +101,7 @@ fn bad_input_exits_with_2_and_names_its_cause() {
             "did you mean `btl_tcp_if_exclude`",
         ),
         (explain(&sound, &["--mca", "btl_tcp_if_include", "eth0, eth1"]), "has a space"),
-        (explain(&sound, &["--mca", "btl_tcp_if_include", "10.1.0.0"]), "nor a subnet"),
+        (explain(&sound, &["--mca", "btl_tcp_links", "many"]), "not a value for btl_tcp_links"),
     ] {
         let (status, message) = text(&mut command);
         assert_has(&message, cause);

@@ -2,8 +2,12 @@
 
 mod advice;
 mod collect;
+mod honesty;
 mod input;
+mod lab_sites;
+mod logs;
 mod recordings;
+mod sites;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -44,9 +48,18 @@ fn text(command: &mut Command) -> (i32, String) {
 }
 
 fn json(command: &mut Command) -> Value {
-    let (status, output) = text(command.arg("--json"));
+    // The flag must come before a launcher's command.
+    let has_flag = command.get_args().any(|arg| arg == "--json");
+    let (status, output) = text(command.args((!has_flag).then_some("--json")));
     let result: Value = serde_json::from_str(&output).unwrap_or_else(|_| panic!("{output}"));
-    assert_eq!(status, i32::from(result["passed"] == false), "{output}");
+    let kinds = result["profiles"].as_object().into_iter().flatten().map(|(_, it)| &it["kind"]);
+    let fails = kinds.clone().any(|kind| !kind.is_null() && kind != "unknown");
+    let is_unknown = !fails && kinds.clone().any(|kind| kind == "unknown");
+    assert_eq!(
+        status,
+        if is_unknown { 4 } else { i32::from(result["passed"] == false) },
+        "{output}"
+    );
     result
 }
 
@@ -93,4 +106,15 @@ fn hosts(count: u32, more: impl Fn(u32) -> String) -> TempDir {
         (1..=count)
             .map(|n| (format!("n{n}.addr.txt"), format!("lo UNKNOWN 127.0.0.1/8\n{}", more(n)))),
     )
+}
+
+fn address_pairs(links: &Value) -> Vec<[&str; 2]> {
+    let pairs = links
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|link| ["a_addr", "b_addr"].map(|end| link[end].as_str().unwrap()));
+    let mut pairs: Vec<_> = pairs.map(|[a, b]| [a.min(b), a.max(b)]).collect();
+    pairs.sort_unstable();
+    pairs
 }

@@ -2,17 +2,6 @@
 
 use super::*;
 
-fn address_pairs(links: &Value) -> Vec<[&str; 2]> {
-    let pairs = links
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|link| ["a_addr", "b_addr"].map(|end| link[end].as_str().unwrap()));
-    let mut pairs: Vec<_> = pairs.map(|[a, b]| [a.min(b), a.max(b)]).collect();
-    pairs.sort_unstable();
-    pairs
-}
-
 #[test]
 fn captures_give_the_recorded_outcome_and_a_fix_that_works_on_the_true_network() {
     let mut checked = 0;
@@ -133,7 +122,7 @@ fn the_saved_scenario_reproduces_the_verdict() {
     let out = tempfile::tempdir().unwrap();
     let file = out.path().join("job.toml");
     for (name, outcome) in [("docker0-same-address", "hang"), ("routed-subnets", "connected")] {
-        let result = as_recorded(name, &["--out", file.to_str().unwrap()]);
+        let result = as_recorded(name, &["--force", "--out", file.to_str().unwrap()]);
         assert_has(&result["confirm"], &format!("wireup real {} --profile ompi-4", file.display()));
         assert_eq!(json(wireup("run").arg(&file))["outcome"], outcome);
         assert_eq!(json(&mut explain(&file, &[]))["profiles"], result["profiles"]);

@@ -63,8 +63,8 @@ fn other_forms_give_the_clean_result() {
     for form in [
         windows.clone().into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        CLEAN.chars().map(|c| c as u8).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        [b"# R\xe9seau, in Latin-1\n", CLEAN.as_bytes()].concat(),
         CLEAN.replace('\n', "\r").into(),
         CLEAN.replace('\n', " \t\n  ").into(),
         CLEAN.replace("all-to-all", "all_to_all").into(),
@@ -75,6 +75,16 @@ fn other_forms_give_the_clean_result() {
         assert_eq!(run(&form).passed(), clean, "{}", String::from_utf8_lossy(&form));
     }
     assert_eq!(Folder::with_job(CLEAN).wireup("run job.toml --engine Fast").passed(), clean);
+}
+
+#[test]
+fn other_encodings_are_refused_by_name() {
+    let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let marked = format!("\u{feff}{CLEAN}");
+    let utf32 = marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+    for form in [utf16, utf32] {
+        run(form).refused(2, "is not UTF-8, or UTF-16 with a byte order mark");
+    }
 }
 
 #[test]

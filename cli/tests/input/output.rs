@@ -24,7 +24,7 @@ fn commands() -> Vec<String> {
         "run job.toml",
         "sweep job.toml --seeds 0..2",
         "merge shards",
-        "shrink bad.toml --out small.toml",
+        "shrink bad.toml --out small.toml --force",
         "check job.toml",
         "report job.toml --out job.html",
         "real job.toml --local",
@@ -74,7 +74,7 @@ fn a_file_that_does_not_fit_leaves_everything_as_it_was() {
     symlink("nowhere", folder.path("dangling")).unwrap();
     let before = folder.files();
     let to_one_file = [
-        "init --force",
+        "init",
         "run job.toml --trace",
         "sweep job.toml --seeds 0..2 --junit",
         "merge shards --junit",
@@ -85,7 +85,8 @@ fn a_file_that_does_not_fit_leaves_everything_as_it_was() {
         "explain job.toml --ignore-environment --profile ompi-4 --out",
     ];
     let outputs = ["new", "old", "link", "dangling", "/dev/full"];
-    let lines = to_one_file.iter().flat_map(|line| outputs.map(|out| format!("{line} {out}")));
+    let lines =
+        to_one_file.iter().flat_map(|line| outputs.map(|out| format!("{line} {out} --force")));
     let others = [
         "init new",
         "sweep bad.toml --seeds 0..2 --out folder",
@@ -96,7 +97,8 @@ fn a_file_that_does_not_fit_leaves_everything_as_it_was() {
         Ended::of(&mut folder.command("ulimit -f 0", &line)).refused(3, "cannot write");
         assert!(folder.files() == before, "{line}");
     }
-    Ended::of(&mut folder.command("ulimit -f 1", "report job.toml --out link")).refused(3, "link");
+    Ended::of(&mut folder.command("ulimit -f 1", "report job.toml --out link --force"))
+        .refused(3, "link");
     assert!(folder.files() == before);
 }
 
@@ -104,8 +106,74 @@ fn a_file_that_does_not_fit_leaves_everything_as_it_was() {
 fn a_log_that_does_not_fit_is_reported() {
     let folder = Folder::with_job(JOB);
     let ended = Ended::of(&mut folder.command("ulimit -f 1", "real job.toml --local --record run"));
-    assert!(matches!(ended.status, Some(0 | 1 | 3)), "{ended:?}");
-    assert!(format!("{ended:?}").contains("File too large"), "{ended:?}");
+    ended.refused(3, "File too large");
+    assert!(!ended.stdout.contains("FAILED"), "{ended:?}");
+}
+
+#[test]
+fn lack_of_memory_exits_with_3() {
+    let folder = Folder::with_job(format!("{JOB}[workload]\nmessages = ['256MiB']\n"));
+    let limited = |line| Ended::of(&mut folder.command("ulimit -v 250000", line));
+    for line in ["run job.toml", "sweep job.toml --seeds 0..2", "report job.toml --out job.html"] {
+        limited(line).refused(3, "memory allocation");
+    }
+    folder.write("job.toml", folder.read("job.toml").replace("256MiB", "32MiB"));
+    folder.wireup("check job.toml --memory 200").refused(3, "--memory");
+}
+
+#[test]
+fn a_search_stops_within_the_limit_of_its_process() {
+    let folder = Folder::with_job(JOB.replace("count = 2", "count = 16"));
+    let ended = Ended::of(&mut folder.command("ulimit -v 250000", "check job.toml --depth 6"));
+    ended.refused(3, "the search is not complete");
+    assert!(ended.stdout.contains("NOT complete"), "{ended:?}");
+}
+
+#[test]
+fn a_program_that_is_too_slow_exits_with_3() {
+    let command = "command = ['sleep', '60']\npatience = '50ms'";
+    let folder = Folder::with_job(JOB.replace("name = \"tcp\"", command));
+    for line in ["run", "sweep", "shrink --out small.toml", "report --out job.html"] {
+        let ended = folder.wireup(&format!("{line} job.toml --allow-exec"));
+        ended.refused(3, "could not finish");
+        assert!(!ended.stdout.contains("FAILED"), "{ended:?}");
+    }
+}
+
+#[test]
+fn only_force_replaces_a_file_that_is_not_an_earlier_result() {
+    let folder = furnished();
+    for (line, is_a_scenario) in [
+        ("run job.toml --trace", false),
+        ("sweep job.toml --seeds 0..2 --junit", false),
+        ("merge shards --junit", false),
+        ("report job.toml --out", false),
+        ("report recording --out", false),
+        ("shrink bad.toml --out", true),
+        ("check bad.toml --out", true),
+        ("explain job.toml --ignore-environment --profile ompi-4 --out", true),
+    ] {
+        folder.write("kept", JOB);
+        folder.wireup(&format!("{line} kept")).refused(2, "--force");
+        assert_eq!(folder.read("kept"), JOB, "{line}");
+        folder.wireup(&format!("{line} kept --force"));
+        assert_ne!(folder.read("kept"), JOB, "{line}");
+        let again = folder.wireup(&format!("{line} kept"));
+        assert_eq!(again.status == Some(2), is_a_scenario, "{line}: {again:?}");
+    }
+}
+
+#[test]
+fn collect_keeps_the_capture_of_another_host() {
+    let folder = Folder::new();
+    for _again in 0..2 {
+        folder.wireup("collect --out hosts --name a/b").passed();
+    }
+    let before = folder.files();
+    folder.wireup("collect --out hosts --name a_b").refused(2, "not a capture of this host");
+    assert!(folder.files() == before);
+    folder.wireup("collect --out hosts --name a_b --force").passed();
+    assert!(folder.files() != before);
 }
 
 #[test]
@@ -114,7 +182,7 @@ fn a_replaced_file_keeps_its_links_and_permissions() {
     folder.write("inner/trace", "old");
     fs::set_permissions(folder.path("inner/trace"), fs::Permissions::from_mode(0o600)).unwrap();
     symlink("trace", folder.path("inner/link")).unwrap();
-    folder.wireup("run job.toml --trace inner/link").passed();
+    folder.wireup("run job.toml --trace inner/link --force").passed();
     assert!(folder.path("inner/link").is_symlink() && folder.read("inner/trace").starts_with('{'));
     assert_eq!(folder.path("inner/trace").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -141,7 +209,7 @@ fn no_input_is_replaced_by_a_result() {
     ];
     let lines = commands.iter().flat_map(|command| {
         ["./seen.toml", "link", "hosts/node.addr.txt"]
-            .map(|out| format!("{command} {out} seen.toml"))
+            .map(|out| format!("{command} {out} seen.toml --force"))
     });
     let others = [
         "run program.toml --allow-exec --trace node.sh",
@@ -173,13 +241,8 @@ fn a_description_cannot_pass_for_a_verdict() {
 fn no_command_panics_without_threads() {
     let folder = furnished();
     for line in commands() {
-        let ended =
-            Ended::of(folder.command("", &line).env("RUST_MIN_STACK", (1u64 << 60).to_string()));
-        if line.starts_with("check job") {
-            ended.refused(3, "refused a thread");
-        } else {
-            ended.passed();
-        }
+        Ended::of(folder.command("", &line).env("RUST_MIN_STACK", (1u64 << 60).to_string()))
+            .passed();
     }
 }
 

@@ -6,6 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use rustix::process::Signal;
+use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
 use crate::rig::{Job, PATIENT, Running, log_of, start, wait_for};
@@ -21,7 +23,7 @@ struct Meeting {
     size: u32,
     address: SocketAddr,
     /// Bound but not listening, which keeps the port for rank 0.
-    _reservation: Socket,
+    reservation: Socket,
 }
 
 impl Meeting {
@@ -31,7 +33,7 @@ impl Meeting {
         socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
         let address = socket.local_addr().unwrap().as_socket().unwrap();
         let job = Job::new("tcp", 1, &format!("{deadline}\n{ON_LOOPBACK}"));
-        Self { job, size, address, _reservation: socket }
+        Self { job, size, address, reservation: socket }
     }
 
     fn rank(&self, rank: u32, flags: &str) -> Command {
@@ -74,6 +76,14 @@ fn a_rank_that_never_starts_is_named() {
 }
 
 #[test]
+fn a_job_that_never_began_does_not_pass_for_a_failure_that_the_file_allows() {
+    let meeting = Meeting::new(2, &format!("{HASTY}\n[expect]\noutcome = \"error\""));
+    for rank in [0, 1] {
+        assert_eq!(meeting.start(rank, "").finish().json(1)["outcome"], "error");
+    }
+}
+
+#[test]
 fn rank_1_names_a_rank_0_that_never_starts() {
     let meeting = Meeting::new(3, HASTY);
     let summarising = format!("real job.toml --rendezvous {}", meeting.job.path("meet").display());
@@ -96,6 +106,55 @@ fn a_killed_rank_is_named_even_if_it_is_rank_0() {
         drop(ranks[victim].take());
         hold.release();
         ranks[speaker].take().unwrap().finish().assert_names(victim as u32, "its process ended");
+    }
+}
+
+/// As a launcher does, the signal goes to every rank or, first, to some.
+#[test]
+fn a_signal_to_any_rank_shows_the_hang_and_blames_nobody() {
+    for signalled in [&[0, 1][..], &[1]] {
+        let meeting = Meeting::new(3, PATIENT);
+        let hold = meeting.job.hold(2);
+        let ranks = [0, 1, 2].map(|rank| meeting.start(rank, "--record log"));
+        meeting.job.wait_for_log(1, "/input/input/bound");
+        signalled.iter().for_each(|&rank| ranks[rank].signal(Signal::TERM));
+        meeting.job.wait_for_log(1, "/end");
+        hold.release();
+        let [first, others @ ..] = ranks;
+        let result = first.finish().json(130);
+        assert_eq!([&result["outcome"], &result["failures"]], [&json!("hang"), &json!([])]);
+        others.into_iter().for_each(assert_leaves_quietly);
+    }
+}
+
+/// A listener that never answers stands in for a firewall that drops.
+#[test]
+fn a_silent_rendezvous_port_is_named_at_the_time_limit() {
+    let meeting = Meeting::new(2, "deadline = \"1000s\"");
+    let alone = meeting.start(0, "--time-limit 1s").finish();
+    alone.assert_names(1, &format!("TCP port {}", meeting.address.port()));
+    meeting.reservation.listen(8).unwrap();
+    let blocked = meeting.start(1, "--time-limit 1s").finish();
+    blocked.assert_names(0, &format!("{}: no answer", meeting.address));
+    meeting.start(0, "--ports 1-2").finish().assert_error(2, "not within the ports 1-2");
+}
+
+#[test]
+fn ranks_whose_pmi_is_closed_meet_in_the_current_folder() {
+    let job = Job::new("tcp", 1, &format!("{PATIENT}\n{ON_LOOPBACK}"));
+    let [first, second] = ["0", "1"].map(|rank| {
+        let variables = [("PMI_RANK", rank), ("PMI_SIZE", "2"), ("PMI_FD", "500")];
+        start(job.wireup("real job.toml --json").envs(variables))
+    });
+    first.finish().assert_links(1);
+    assert_leaves_quietly(second);
+}
+
+#[test]
+fn a_job_of_one_rank_passes_neither_live_nor_replayed() {
+    let meeting = Meeting::new(1, PATIENT);
+    for ended in [meeting.start(0, "--record log").finish(), meeting.job.run("replay log --json")] {
+        assert!(ended.json(1)["unmet"].to_string().contains("srun -n 2"), "{ended:?}");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -56,11 +56,57 @@ fn messages_larger_than_a_socket_buffer_arrive() {
 }
 
 #[test]
-fn faults_are_listed_as_not_applied() {
+fn no_run_passes_for_a_fault_that_it_left_out() {
     let fault = "[[faults]]\nkind = \"crash\"\nrank = 1\nat = \"0s\"";
-    let ended = Job::new("tcp", 2, &format!("{PATIENT}\n{fault}")).run("real job.toml --local");
-    let (_, listed) = ended.stdout.split_once("Not applied").expect(&ended.stderr);
-    assert!(listed.contains("crash") && listed.ends_with("PASSED\n"), "{ended:?}");
+    let job = Job::new("tcp", 2, &format!("{PATIENT}\n{fault}"));
+    job.run(LOCAL).assert_error(2, "--without-faults");
+    let optional = Job::new("tcp", 2, &format!("{PATIENT}\n{fault}\noptional = true"));
+    let chaos = Job::new("tcp", 2, &format!("{PATIENT}\n[chaos]\nfaults = [\"pause\"]"));
+    for (ended, left_out) in [
+        (job.run("real job.toml --local --without-faults"), "crash"),
+        (optional.run("real job.toml --local"), "crash"),
+        (chaos.run("real job.toml --local"), "[chaos]"),
+    ] {
+        let (_, listed) = ended.stdout.split_once("Not applied").expect(&ended.stderr);
+        assert!(listed.contains(left_out), "{ended:?}");
+        assert!(listed.ends_with("PASSED, without the file's faults\n"), "{ended:?}");
+    }
+}
+
+#[test]
+fn a_flag_that_cannot_act_is_refused_and_one_that_did_not_act_fails_the_run() {
+    for (flag, words) in [("--drop-datagrams 50", "datagram"), ("--slow-accept 1s", "queue pair")] {
+        let run = |protocol| Job::new(protocol, 2, PATIENT).run(&format!("{LOCAL} {flag}"));
+        run("tcp").assert_error(2, words);
+        assert!(run("stack").json(1)["unmet"][0].as_str().unwrap().contains(words));
+    }
+    let lossy = Job::new("psm", 2, PATIENT);
+    let result = lossy.run(&format!("{LOCAL} --drop-datagrams 100 --time-limit 2s")).json(1);
+    assert_eq!(result["unmet"].as_array().unwrap().len(), 1, "{result}");
+    assert!(result["stuck"][0]["cause"].as_str().unwrap().contains("none arrived"), "{result}");
+}
+
+/// The ports are below Linux's ephemeral ones, so that no other test is given them.
+#[test]
+fn every_listener_keeps_to_the_range_of_ports() {
+    for (protocol, profile) in [("tcp", "robust"), ("tcp", "ompi-4"), ("psm", "robust")] {
+        let job = Job::new(protocol, 3, PATIENT);
+        job.run(&format!("{RECORDED} --profile {profile} --ports 21700-21739")).assert_links(3);
+        let bound =
+            if protocol == "psm" { "datagram-bound/address/Ok/port" } else { "bound/port/Ok" };
+        let mut ports: Vec<_> = (0..3)
+            .map(|rank| job.wait_for_log(rank, &format!("/input/input/{bound}")).as_u64().unwrap())
+            .collect();
+        let fixed = job.wait_for_log(0, "/start/boot/fixed_addresses");
+        let fixed: BTreeSet<SocketAddr> = serde_json::from_value(fixed).unwrap();
+        assert_eq!(fixed.len(), 3);
+        ports.extend(fixed.iter().map(|address| u64::from(address.port())));
+        assert!(ports.iter().all(|port| (21700..=21739).contains(port)), "{ports:?}");
+    }
+    let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let ended = Job::new("tcp", 2, "").run(&format!("{LOCAL} --ports {port}-{port}"));
+    ended.assert_error(3, "none of the ports");
 }
 
 /// The ranks hear of the fence's end one by one, so a hello can overtake its sender's card.

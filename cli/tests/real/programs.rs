@@ -26,7 +26,7 @@ done"#;
 
 fn job() -> Job {
     let command = "command = [\"/bin/sh\", \"node.sh\"]\npatience = \"100s\"";
-    let workload = "[workload]\npattern = \"pairs\"\npairs = []";
+    let workload = "[workload]\npattern = \"pairs\"\npairs = []\n[expect]\nlinks = 0";
     let job = Job::new("script", 3, &format!("{command}\n{PATIENT}\n{workload}"));
     job.write("node.sh", NODE);
     job
@@ -72,7 +72,10 @@ fn a_merge_leaves_a_file_that_moves_with_its_program() {
     }
     let merged = job.run("merge found --json --allow-exec").json(1);
     let cause = &merged["scenarios"][0]["causes"][0];
-    assert_eq!(cause["cause"], "program-crashed: the program ended (exit status: 3) on `fired`");
+    assert_eq!(
+        cause["cause"],
+        "program-crashed: rank 1: the program ended (exit status: 3) on `fired`"
+    );
     assert_eq!(cause["replay"], "wireup run job.toml --seed 0 --allow-exec --profile fails");
     let shrunk = cause["shrunk"].as_str().unwrap();
     assert!(job.read(shrunk).contains("directory = \"../..\"\n"));
@@ -111,4 +114,28 @@ fn a_spinning_program_does_not_outlive_a_killed_wireup() {
     wait_for("the program to spin", || job.path("spinning").exists().then_some(()));
     running.signal(Signal::KILL);
     wait_until_all_have_ended(&job);
+}
+
+/// Between two fences each rank publishes a new card, rank 1 late. Then it looks up rank 1's.
+const TWO_FENCES: &str = r#"echo '{"format":1}'
+while read -r line; do
+  step=${line#*:} out=
+  case $fences$line in
+    *'"start"'*) out='{"put":{"card":"aa"}},"fence"' nanos=1
+      case $line in *'"rank":1,'*) nanos=300000000;; esac;;
+    one*'"fenced"'*) out='{"get":{"rank":1}}';;
+    *'"fenced"'*) fences=one
+      out='{"set-timer":{"timer":"t","after":{"secs":0,"nanos":'$nanos'}}}';;
+    *'"fired"'*) out='{"put":{"card":"bb"}},"fence"';;
+    *'"got"'*) out='"ready"';;
+  esac
+  echo "{\"step\":${step%%,*},\"outputs\":[$out]}"
+done"#;
+
+#[test]
+fn a_second_fence_waits_for_every_rank_too() {
+    let job = job();
+    job.write("node.sh", TWO_FENCES);
+    job.run("real job.toml --local --record log --json --allow-exec").assert_links(0);
+    assert_eq!(job.wait_for_log(0, "/input/input/got/card"), "bb");
 }

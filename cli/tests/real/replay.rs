@@ -70,6 +70,21 @@ fn a_log_cut_in_any_line_replays_as_far_as_it_goes() {
 }
 
 #[test]
+fn a_missing_or_empty_log_never_passes_for_a_failure_that_the_file_allows() {
+    let job =
+        Job::new("tcp", 2, &format!("{PATIENT}\n[expect]\noutcome = [\"connected\", \"error\"]"));
+    job.run("real job.toml --local --json --record log").assert_links(1);
+    let start = job.read(&log_of(1)).split_inclusive('\n').take(2).collect::<String>();
+    for log in [Some(&*start), Some(""), None] {
+        match log {
+            Some(log) => job.write(&log_of(1), log),
+            None => std::fs::remove_file(job.path(&log_of(1))).unwrap(),
+        }
+        assert!(job.run(REPLAY).json(1)["unmet"].to_string().contains("rank-1.jsonl"));
+    }
+}
+
+#[test]
 fn an_altered_log_diverges_at_the_altered_line() {
     let result = altered(&log_of(1), "{\"dial\":{", "{\"dial\":{\"altered\":1,").json(1);
     let line = KEPT[2].1.lines().position(|line| line.contains("{\"dial\":")).unwrap() + 1;

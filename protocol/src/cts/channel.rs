@@ -15,9 +15,9 @@ const CTS: u8 = b'C';
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Style {
     /// The CTS has a receive of its own, so it costs no credit.
-    Robust,
+    CtsIsFree,
     /// The CTS takes the ordinary send path and spends a credit, which never comes back.
-    Openib,
+    CtsSpendsCredit,
     /// Posts and sends as soon as this end is established.
     NoCts,
 }
@@ -93,7 +93,7 @@ impl Channel {
     pub(crate) fn established<T>(&mut self, out: &mut Out<T>) -> Event {
         let step = match self.style {
             Style::NoCts => Step { post_receives: true, send_cts: false, connected: true },
-            Style::Robust | Style::Openib => self.handshake.established(),
+            Style::CtsIsFree | Style::CtsSpendsCredit => self.handshake.established(),
         };
         if step.send_cts && step.connected {
             out.mark("CTS came before the connection");
@@ -142,7 +142,7 @@ impl Channel {
     /// Puts this end's count before the verdict, which compares it with the other's.
     pub(crate) fn audit<T>(&self, out: &mut Out<T>) {
         if self.connected {
-            let held = self.credits.held() + u32::from(self.style == Style::Openib);
+            let held = self.credits.held() + u32::from(self.style == Style::CtsSpendsCredit);
             out.credits(Link::QueuePair(self.qp), held, self.credits.granted(), self.is_starved());
         }
     }
@@ -152,7 +152,7 @@ impl Channel {
             self.post(self.credits.receives(), out);
         }
         if step.send_cts {
-            if self.style == Style::Openib {
+            if self.style == Style::CtsSpendsCredit {
                 self.credits.spend();
             }
             self.send(CTS, Grant::default(), &[], out);
@@ -218,7 +218,7 @@ mod tests {
             messages in prop::collection::vec((prop::sample::select(&b"DUCX"[..]), prop::collection::vec(0..3u8, 0..6)), 0..30)
         ) {
             let mut out = Out::<()>::default();
-            let mut channel = Channel::new(QpId(0), Style::Robust, "P,2,4,2,2".parse().unwrap(), RdmaKind::Roce, true, &mut out);
+            let mut channel = Channel::new(QpId(0), Style::CtsIsFree, "P,2,4,2,2".parse().unwrap(), RdmaKind::Roce, true, &mut out);
             channel.established(&mut out);
             channel.write(vec![7; 20].into(), &mut out);
             for (kind, rest) in messages {

@@ -11,6 +11,7 @@ mod queue;
 
 pub(crate) use channel::{Channel, Event, Style};
 pub use credits::{Credits, Grant, Overdrawn};
+pub use device::DeviceFilter;
 pub(crate) use device::{Device, devices};
 pub use handshake::{Handshake, Step};
 pub use queue::{BadQueue, Queue};

@@ -38,6 +38,11 @@ impl Queue {
         Ok(list.split(':').map(queue).collect::<Result<Vec<_>, _>>()?[0])
     }
 
+    /// How many receives are posted at most, with the one for the clear-to-send.
+    pub fn most_receives(&self) -> u32 {
+        self.num + self.reserve + 1
+    }
+
     /// Why traffic in one direction would stop for good, if it would.
     pub fn why_it_stalls(&self) -> Option<String> {
         // Credits become owed in whole refills.

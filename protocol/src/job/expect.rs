@@ -19,7 +19,10 @@ pub struct Expect {
     pub violations: Option<BTreeSet<String>>,
 }
 
-const BROKEN_RUN: [&str; 5] = ["too-large", "panic", "simulator-panic", "endless-loop", "livelock"];
+const BROKEN_RUN: [&str; 5] = ["bad-handle", "too-large", "panic", "simulator-panic", "livelock"];
+
+const NO_PAIR: &str = "nothing was tested, since the job has no pair of ranks to connect \
+    (if that is meant, write links = 0 under [expect])";
 
 impl Default for Expect {
     fn default() -> Self {
@@ -30,7 +33,15 @@ impl Default for Expect {
 impl Expect {
     /// Sets a result's `passed` and `unmet`.
     pub fn judge(&self, result: &mut RunResult) {
+        if let Some(why) = result.unfinished() {
+            result.unmet = vec![why.lines().next().unwrap_or_default().to_owned()];
+            result.passed = false;
+            return;
+        }
         let mut unmet = Vec::new();
+        if let Some(step) = result.skipped_steps.first() {
+            unmet.push(format!("the schedule's step \"{step}\" could not happen"));
+        }
         let outcome_holds = self.outcomes.contains(&result.outcome);
         if !outcome_holds {
             let allowed: Vec<_> = self.outcomes.iter().map(Outcome::to_string).collect();
@@ -46,10 +57,12 @@ impl Expect {
         }
         let seen: BTreeSet<String> =
             result.violations.iter().map(|violation| violation.name.clone()).collect();
+        // A run that ends in an allowed failure may show the violation that explains it.
         let none = BTreeSet::new();
-        let must_connect = self.outcomes.iter().all(|&outcome| outcome == Outcome::Connected);
+        let may_fail = self.outcomes.iter().any(|&outcome| outcome != Outcome::Connected);
+        let must_be_clean = result.outcome == Outcome::Connected || !may_fail;
         if let Some(expected) =
-            self.violations.as_ref().or(must_connect.then_some(&none)).filter(|e| **e != seen)
+            self.violations.as_ref().or(must_be_clean.then_some(&none)).filter(|e| **e != seen)
         {
             let names = |names: &BTreeSet<String>| {
                 if names.is_empty() { "no violation".to_owned() } else { list(names) }
@@ -63,7 +76,11 @@ impl Expect {
         if unmet.is_empty() && self.violations.is_none() {
             unmet.extend(fatal.map(|name| format!("the run ended in {name}")));
         }
-        (result.passed, result.unmet) = (unmet.is_empty(), unmet);
+        if result.no_pair && result.outcome == Outcome::Connected && self.links != Some(0) {
+            unmet.push(NO_PAIR.to_owned());
+        }
+        result.passed = unmet.is_empty();
+        result.unmet = unmet;
     }
 }
 
@@ -73,7 +90,7 @@ mod tests {
     use crate::job::Violation;
 
     fn unmet(expect: &Expect, outcome: Outcome, violations: &[&str]) -> Vec<String> {
-        let violation = |name: &&str| Violation { name: name.to_string(), detail: String::new() };
+        let violation = |name: &&str| Violation::new(*name, "");
         let violations = violations.iter().map(violation).collect();
         let mut result = RunResult { outcome, link_count: 2, violations, ..RunResult::default() };
         expect.judge(&mut result);
@@ -93,13 +110,26 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_may_fail_is_held_only_to_the_violations_given() {
+    fn allowing_a_failure_excuses_no_violation_in_a_run_that_connects() {
         let mut expect =
             Expect { outcomes: vec![Outcome::Connected, Outcome::Hang], ..Expect::default() };
-        assert!(unmet(&expect, Outcome::Connected, &["leak"]).is_empty());
+        assert_eq!(
+            unmet(&expect, Outcome::Connected, &["leak"]),
+            ["expected no violation, got leak"]
+        );
+        assert!(unmet(&expect, Outcome::Hang, &["leak"]).is_empty());
         expect.violations = Some(["wrong-peer".to_owned()].into());
         assert!(unmet(&expect, Outcome::Hang, &["wrong-peer", "wrong-peer"]).is_empty());
         assert_eq!(unmet(&expect, Outcome::Hang, &[]), ["expected wrong-peer, got no violation"]);
+    }
+
+    #[test]
+    fn a_job_with_no_pair_passes_only_if_it_expects_no_link() {
+        let mut result = RunResult { no_pair: true, ..RunResult::default() };
+        Expect::default().judge(&mut result);
+        assert_eq!((result.passed, &result.unmet[..]), (false, &[NO_PAIR.to_owned()][..]));
+        Expect { links: Some(0), ..Expect::default() }.judge(&mut result);
+        assert!(result.passed);
     }
 
     #[test]

@@ -74,7 +74,7 @@ impl Verdict {
 
     /// Joins the two ends of each link, and checks that they agree.
     pub(super) fn join(&mut self, mut ends: Vec<LinkEnd>, links_per_rail: u32) -> Vec<LinkInfo> {
-        ends.sort_unstable_by_key(|end| (end.connection, end.rank));
+        ends.sort_unstable_by_key(|end| u128::from(end.connection) << 32 | u128::from(end.rank.0));
         let mut links = Vec::with_capacity(ends.len() / 2);
         for ends in ends.chunk_by(|a, b| a.connection == b.connection) {
             match *ends {

@@ -2,20 +2,29 @@
 //!
 //! Simulated and real runs share the [`Workload`], and both end in a [`RunResult`].
 
+mod cause;
 mod expect;
+mod handles;
+pub mod hosted;
 mod links;
+mod rank_host;
+mod request;
 mod result;
 mod verdict;
 mod worker;
 mod workload;
 
+pub use cause::{Cause, CauseKind, HostInterface};
 pub use expect::Expect;
-pub use result::{Failure, LinkInfo, Outcome, RunResult, Stuck, Violation, Warning};
+pub use result::{Failure, FaultReport, LinkInfo, Outcome, RunResult, Stuck, Violation, Warning};
 pub use workload::{Order, Pattern, Workload};
-// For wireup's own drivers. Each rank has a worker, and what workers report goes to one verdict.
+// For wireup's own drivers. Each rank has a host, and what the hosts report goes to one verdict.
 #[doc(hidden)]
 pub use {
+    handles::Stage,
     links::LinkEnd,
+    rank_host::{Credits, Mailbox, RankHost},
+    request::{DatagramRequest, ExchangeRequest, QpRequest, Request, SecretRequest, StreamRequest},
     verdict::{Ending, Report, Verdict},
     worker::{Awaited, Worker},
     workload::Turn,

@@ -6,13 +6,27 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::hosted::{Hosted, LiveProcess, program_name};
+use super::{Cause, CauseKind};
 use crate::{Rank, Reason, Transport};
 
 /// How a job ended.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Outcome {
     /// The whole workload finished.
@@ -68,10 +82,22 @@ pub struct RunResult {
     pub warnings: Vec<Warning>,
     /// How often each rare branch ran.
     pub marks: BTreeMap<String, u64>,
+    /// The faults that the scenario lists and those that the seed drew, and which of them struck.
+    #[serde(default)]
+    pub faults: Vec<FaultReport>,
+    /// Whether the workload has no two ranks talk to each other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_pair: bool,
     /// The expectations that do not hold, a sentence each.
     pub unmet: Vec<String>,
+    /// The first [`RunResult::LISTED`] steps of the scenario's schedule that could not happen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped_steps: Vec<String>,
     /// A digest of every input and output of every node.
     pub trace_hash: String,
+    /// For a run of unmodified programs.
+    #[serde(flatten)]
+    pub hosted: Option<Hosted>,
 }
 
 impl RunResult {
@@ -80,6 +106,29 @@ impl RunResult {
     /// Where lists that could grow with the square of the job's size are cut.
     pub const LISTED: usize = 100;
 
+    /// Fails the run for each listed fault that never struck. A sweep does not ask this of every
+    /// seed, but only that each fault strikes on some.
+    pub fn require_faults(&mut self) {
+        let missed = self.faults.iter().filter(|fault| fault.required && !fault.has_struck());
+        if let Some(sentence) = FaultReport::never_struck(missed)
+            && self.unfinished().is_none()
+        {
+            self.passed = false;
+            self.unmet.push(sentence);
+        }
+    }
+
+    /// Whether the job connected and broke no invariant, whatever was expected of it.
+    pub fn is_clean(&self) -> bool {
+        self.outcome == Outcome::Connected && self.violations.is_empty()
+    }
+
+    /// Why the run could not be finished, if so. It has then neither passed nor failed.
+    pub fn unfinished(&self) -> Option<&str> {
+        let found = self.violations.iter().find(|found| found.name == Violation::UNFINISHED);
+        found.map(|violation| &*violation.detail)
+    }
+
     /// The result without its times and digest, a line for each fact. It suits a snapshot test,
     /// since it changes only when the behaviour does.
     pub fn outline(&self) -> String {
@@ -87,6 +136,10 @@ impl RunResult {
             peer.map_or(format!("rank {rank}"), |peer| format!("rank {rank} -> {peer}"))
         };
         let mut lines = vec![self.outcome.to_string()];
+        if let Some(hosted) = &self.hosted {
+            lines.extend(self.outline_programs(hosted));
+            return lines.join("\n");
+        }
         lines.extend(self.links.iter().map(|l| {
             format!("link {} - {}: {} {} - {}", l.a, l.b, l.transport, l.a_addr, l.b_addr)
         }));
@@ -103,6 +156,60 @@ impl RunResult {
         );
         lines.dedup();
         lines.join("\n")
+    }
+
+    fn outline_programs(&self, hosted: &Hosted) -> Vec<String> {
+        let mut lines = Vec::new();
+        for program in &hosted.programs {
+            let status = program.status.map_or("running".to_owned(), |it| format!("status {it}"));
+            lines.push(format!("{}: {}: {status}", program.host, program_name(&program.command)));
+            let output = program.stdout.lines().chain(program.stderr.lines());
+            lines.extend(output.map(|line| format!("  {line}")));
+        }
+        for process in self.stuck.iter().filter_map(|stuck| stuck.process.as_ref()) {
+            lines.push(format!("stuck {}: {}", process.host, program_name(&process.command)));
+        }
+        lines
+    }
+}
+
+/// A fault, and whether it struck: whether it stopped, delayed or changed anything in the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FaultReport {
+    /// Its place in the scenario, from 0. Drawn faults follow the listed ones.
+    pub index: usize,
+    /// Such as `link-down`.
+    pub kind: String,
+    /// Whether it must strike: the scenario lists it, and not as `optional`.
+    pub required: bool,
+    /// When it first struck.
+    pub struck_at_ns: Option<u64>,
+}
+
+impl FaultReport {
+    /// A fault that has not struck.
+    pub fn new(index: usize, kind: impl Into<String>, required: bool) -> Self {
+        Self { index, kind: kind.into(), required, struck_at_ns: None }
+    }
+
+    /// Whether it struck.
+    pub fn has_struck(&self) -> bool {
+        self.struck_at_ns.is_some()
+    }
+
+    /// Says that these faults were not tested and what to do about it, if there are any.
+    pub fn never_struck<'a>(faults: impl IntoIterator<Item = &'a Self>) -> Option<String> {
+        let names = crate::text::some_of(faults);
+        let help = "change the time or the target, or write optional = true";
+        (!names.is_empty()).then(|| format!("{names} never struck ({help})"))
+    }
+}
+
+/// Counted from 1, in the order of the file.
+impl fmt::Display for FaultReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "fault {} ({})", self.index + 1, self.kind)
     }
 }
 
@@ -132,10 +239,16 @@ pub struct Failure {
     pub peer: Option<Rank>,
     /// The kind of failure.
     pub reason: Reason,
+    /// The [name](crate::Output::Cause) that the node gave this kind of failure, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// The rank's own account.
     pub detail: String,
-    /// What the network did, which a rank cannot see and a simulation can.
+    /// The texts of `causes`, as one sentence.
     pub cause: Option<String>,
+    /// What the network did, which a rank cannot see and a simulation can.
+    #[serde(default)]
+    pub causes: Vec<Cause>,
 }
 
 /// A broken invariant.
@@ -146,12 +259,18 @@ pub struct Violation {
     pub name: String,
     /// A sentence for a person.
     pub detail: String,
+    /// What tells it from others of its name, such as the place of a panic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
 }
 
 impl Violation {
+    /// The name under which a driver says that it gave up on a run. See [`RunResult::unfinished`].
+    pub const UNFINISHED: &str = "unfinished";
+
     /// A violation that a driver has found outside any node.
     pub fn new(name: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), detail: detail.into() }
+        Self { name: name.into(), detail: detail.into(), kind: None }
     }
 }
 
@@ -165,8 +284,14 @@ pub struct Stuck {
     pub peer: Option<Rank>,
     /// What it waits for.
     pub detail: String,
-    /// Why that never came, as far as can be told.
+    /// The texts of `causes`, as one sentence.
     pub cause: Option<String>,
+    /// Why that never came, as far as can be told: what the network did, and then what the nodes said.
+    #[serde(default)]
+    pub causes: Vec<Cause>,
+    /// In a run of unmodified programs, the process. `rank` is then the first of its host.
+    #[serde(flatten)]
+    pub process: Option<LiveProcess>,
 }
 
 /// Something that went wrong without ending the job.
@@ -179,6 +304,19 @@ pub struct Warning {
     pub peer: Option<Rank>,
     /// A sentence for a person.
     pub detail: String,
+    /// The [name](crate::Output::Cause) that the node gave this kind of warning, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Whether it is the node's own account of a hang, and not of something that happened before.
     pub diagnosis: bool,
+}
+
+impl Warning {
+    /// It as a cause of a hang.
+    pub fn as_cause(&self) -> Cause {
+        let kind = if self.name.is_some() { CauseKind::Protocol } else { CauseKind::Text };
+        let mut cause = Cause::new(kind, format!("at rank {}, {}", self.rank, self.detail));
+        cause.name.clone_from(&self.name);
+        cause.with_ranks([self.rank]).with_ranks(self.peer)
+    }
 }

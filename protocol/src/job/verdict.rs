@@ -7,7 +7,8 @@ use std::hash::{Hash, Hasher};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Awaited, Failure, LinkEnd, Order, Outcome, RunResult, Stuck, Turn, Violation, Warning, Workload,
+    Awaited, Cause, Failure, LinkEnd, Order, Outcome, RunResult, Stuck, Turn, Violation, Warning,
+    Workload,
 };
 use crate::text::size;
 use crate::{Rank, Reason, Shared};
@@ -61,6 +62,11 @@ pub enum Report {
         /// A short fixed name.
         name: Cow<'static, str>,
     },
+    /// See [`Output::Cause`](crate::Output::Cause).
+    Cause {
+        /// A short fixed name.
+        name: Cow<'static, str>,
+    },
 }
 
 /// How things stand when a job ends.
@@ -95,7 +101,9 @@ pub struct Verdict {
     turns_to_repeat: VecDeque<Turn>,
     current_turn: Option<Turn>,
     failures: Vec<Failure>,
-    violations: BTreeMap<Cow<'static, str>, Vec<String>>,
+    violations: BTreeMap<Cow<'static, str>, Vec<Violation>>,
+    /// What each rank has called the trouble that it reports next.
+    next_names: BTreeMap<Rank, Cow<'static, str>>,
     /// The first few between each pair, lower rank first, and those about no peer.
     warnings: BTreeMap<(Rank, Option<Rank>), Vec<Warning>>,
     marks: BTreeMap<Cow<'static, str>, u64>,
@@ -129,6 +137,7 @@ impl Verdict {
             current_turn: None,
             failures: Vec::new(),
             violations: BTreeMap::new(),
+            next_names: BTreeMap::new(),
             warnings: BTreeMap::new(),
             marks: BTreeMap::new(),
         }
@@ -137,6 +146,7 @@ impl Verdict {
     /// Takes a report about a rank of the job.
     pub fn report(&mut self, rank: Rank, report: Report) {
         let in_turn = self.workload.order() == Order::InTurn;
+        let given_name = self.next_names.remove(&rank).map(Cow::into_owned);
         match report {
             // In turn, a rank has no work but the turns that it is given.
             Report::Ready => self.enter(rank, if in_turn { Stage::Done } else { Stage::Working }),
@@ -161,18 +171,27 @@ impl Verdict {
             }
             Report::Failed { peer, reason, detail } => {
                 if self.failures.len() < RunResult::LISTED {
-                    self.failures.push(Failure { rank, peer, reason, detail, cause: None });
+                    self.failures.push(Failure {
+                        rank,
+                        peer,
+                        reason,
+                        name: given_name,
+                        detail,
+                        cause: None,
+                        causes: Vec::new(),
+                    });
                 }
             }
             Report::Warning { peer, detail } => {
-                self.warn(Warning { rank, peer, detail, diagnosis: false })
+                self.warn(Warning { rank, peer, detail, name: given_name, diagnosis: false })
             }
             Report::Diagnosis { peer, detail } => {
-                self.warn(Warning { rank, peer, detail, diagnosis: true })
+                self.warn(Warning { rank, peer, detail, name: given_name, diagnosis: true })
             }
             Report::Violation { name, detail } => {
-                self.violate(name, format!("rank {rank}: {detail}"))
+                self.violate_as(name, given_name, format!("rank {rank}: {detail}"))
             }
+            Report::Cause { name } => _ = self.next_names.insert(rank, name),
             Report::Mark { name } => *self.marks.entry(name).or_default() += 1,
         }
     }
@@ -215,7 +234,7 @@ impl Verdict {
     pub fn conclude(
         mut self,
         ending: Ending,
-        cause: impl Fn(Rank, Option<Rank>) -> Vec<String>,
+        cause: impl Fn(Rank, Option<Rank>) -> Vec<Cause>,
     ) -> RunResult {
         let links = self.join(ending.links, ending.links_per_rail.max(1));
         let in_stage = |stage| {
@@ -236,14 +255,20 @@ impl Verdict {
                 rank,
                 peer: None,
                 reason: Reason::Crashed,
+                name: None,
                 detail: detail.clone(),
                 cause: None,
+                causes: Vec::new(),
             };
             failures.extend(in_stage(Stage::Dead).take(RunResult::LISTED).map(crashed));
         }
-        let sentence = |parts: Vec<String>| (!parts.is_empty()).then(|| parts.join("; "));
+        let sentence = |causes: &[Cause]| {
+            let texts: Vec<&str> = causes.iter().map(|cause| &*cause.text).collect();
+            (!texts.is_empty()).then(|| texts.join("; "))
+        };
         for failure in &mut failures {
-            failure.cause = sentence(cause(failure.rank, failure.peer));
+            failure.causes = cause(failure.rank, failure.peer);
+            failure.cause = sentence(&failure.causes);
         }
         let outcome = match failures.first() {
             Some(failure) if failure.reason == Reason::Unreachable => Outcome::Unreachable,
@@ -262,21 +287,15 @@ impl Verdict {
             let peer = awaited.map(|(peer, _)| peer);
             let mut causes = cause(rank, peer);
             let warnings = self.warnings.get(&unordered(rank, peer)).into_iter().flatten();
-            causes.extend(
-                warnings.map(|warning| format!("at rank {}, {}", warning.rank, warning.detail)),
-            );
+            causes.extend(warnings.map(Warning::as_cause));
             Stuck {
                 rank,
                 peer,
                 detail: self.describe(awaited.map(|(_, what)| what)),
-                cause: sentence(causes),
+                cause: sentence(&causes),
+                causes,
+                process: None,
             }
-        };
-        let violation = |(name, details): (&Cow<str>, &Vec<String>)| {
-            details
-                .iter()
-                .map(|detail| Violation { name: name.to_string(), detail: detail.clone() })
-                .collect::<Vec<_>>()
         };
         RunResult {
             format: RunResult::FORMAT,
@@ -284,11 +303,12 @@ impl Verdict {
             link_count: links.len(),
             links,
             failures,
-            violations: self.violations.iter().flat_map(violation).collect(),
+            violations: self.violations.values().flatten().cloned().collect(),
             stuck_count: waiting.len(),
             stuck: waiting.iter().take(RunResult::LISTED).map(stuck).collect(),
             warnings: self.warnings.values().flatten().take(RunResult::LISTED).cloned().collect(),
             marks: self.marks.iter().map(|(name, &count)| (name.to_string(), count)).collect(),
+            no_pair: !self.workload.has_pair(),
             ..RunResult::default()
         }
     }
@@ -314,9 +334,13 @@ impl Verdict {
     }
 
     pub(super) fn violate(&mut self, name: Cow<'static, str>, detail: String) {
-        let details = self.violations.entry(name).or_default();
-        if details.len() < RunResult::LISTED {
-            details.push(detail);
+        self.violate_as(name, None, detail);
+    }
+
+    fn violate_as(&mut self, name: Cow<'static, str>, kind: Option<String>, detail: String) {
+        let known = self.violations.entry(name.clone()).or_default();
+        if known.len() < RunResult::LISTED {
+            known.push(Violation { name: name.into_owned(), detail, kind });
         }
     }
 

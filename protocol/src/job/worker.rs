@@ -1,12 +1,13 @@
 //! One rank's part in the workload. It also checks every message that the rank is given.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Order, Report, Turn, Workload};
 use crate::tables::ByRank;
-use crate::{Input, Message, Output, Rank, Shared};
+use crate::{Input, Message, Rank, Shared};
 
 /// What a rank is still waiting for from a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub struct Worker {
     started: bool,
     peers: ByRank<Peer>,
     waiting: usize,
+    /// Numbers of messages that later ones have overtaken, by sender and its incarnation.
+    overtaken: Vec<((Rank, u8), Range<u32>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -71,9 +74,9 @@ impl Label {
 }
 
 /// Where a worker's reactions go: inputs for its node, and reports for the verdict.
-struct Sink<'a, T> {
-    inputs: &'a mut VecDeque<Input<T>>,
-    reports: &'a mut Vec<Report>,
+pub(super) struct Sink<'a, T> {
+    pub(super) inputs: &'a mut VecDeque<Input<T>>,
+    pub(super) reports: &'a mut Vec<Report>,
 }
 
 impl Worker {
@@ -83,49 +86,14 @@ impl Worker {
     /// A worker that waits for its node to be ready.
     pub fn new(workload: &Shared<Workload>, rank: Rank, incarnation: u32) -> Self {
         let (workload, incarnation) = (workload.clone(), incarnation as u8);
-        Self { workload, rank, incarnation, started: false, peers: ByRank::default(), waiting: 0 }
-    }
-
-    /// Takes one of the node's outputs that is meant for the application; others are ignored.
-    pub fn observe<T>(
-        &mut self,
-        output: Output<T>,
-        inputs: &mut VecDeque<Input<T>>,
-        reports: &mut Vec<Report>,
-    ) {
-        let sink = &mut Sink { inputs, reports };
-        match output {
-            Output::Ready if !self.started => {
-                self.started = true;
-                sink.reports.push(Report::Ready);
-                if self.workload.order() == Order::AtOnce {
-                    self.begin(self.workload.peers_of(self.rank), 0, sink);
-                }
-            }
-            Output::LinkUp { peer, .. } => {
-                let state = self.peers.or_default(peer);
-                state.was_linked = true;
-                if state.awaited == Some(Awaited::Link) {
-                    self.finish(peer, sink);
-                }
-            }
-            Output::Deliver { peer, message } => self.delivered(peer, &message, sink),
-            Output::PeerRestarted { peer } => {
-                if let Some(Awaited::Answer(round)) =
-                    self.peers.get(peer).and_then(|state| state.awaited)
-                {
-                    self.send(peer, round, None, sink);
-                }
-            }
-            Output::Failed { peer, reason, detail } => {
-                sink.reports.push(Report::Failed { peer, reason, detail })
-            }
-            Output::Warn { peer, detail } => sink.reports.push(Report::Warning { peer, detail }),
-            Output::Violation { name, detail } => {
-                sink.reports.push(Report::Violation { name, detail })
-            }
-            Output::Mark { name } => sink.reports.push(Report::Mark { name }),
-            _ => {}
+        Self {
+            workload,
+            rank,
+            incarnation,
+            started: false,
+            peers: ByRank::default(),
+            waiting: 0,
+            overtaken: Vec::new(),
         }
     }
 
@@ -142,6 +110,30 @@ impl Worker {
     /// What the rank is still waiting for, by peer.
     pub fn awaited(&self) -> impl Iterator<Item = (Rank, Awaited)> + '_ {
         self.peers.iter().filter_map(|(peer, state)| Some((peer, state.awaited?)))
+    }
+
+    pub(super) fn ready<T>(&mut self, sink: &mut Sink<T>) {
+        if std::mem::replace(&mut self.started, true) {
+            return;
+        }
+        sink.reports.push(Report::Ready);
+        if self.workload.order() == Order::AtOnce {
+            self.begin(self.workload.peers_of(self.rank), 0, sink);
+        }
+    }
+
+    pub(super) fn linked<T>(&mut self, peer: Rank, sink: &mut Sink<T>) {
+        let state = self.peers.or_default(peer);
+        state.was_linked = true;
+        if state.awaited == Some(Awaited::Link) {
+            self.finish(peer, sink);
+        }
+    }
+
+    pub(super) fn peer_restarted<T>(&mut self, peer: Rank, sink: &mut Sink<T>) {
+        if let Some(Awaited::Answer(round)) = self.peers.get(peer).and_then(|state| state.awaited) {
+            self.send(peer, round, None, sink);
+        }
     }
 
     fn begin<T>(&mut self, mut peers: Vec<Rank>, round: u32, sink: &mut Sink<T>) {
@@ -193,7 +185,7 @@ impl Worker {
         }
     }
 
-    fn delivered<T>(&mut self, peer: Rank, message: &Message, sink: &mut Sink<T>) {
+    pub(super) fn delivered<T>(&mut self, peer: Rank, message: &Message, sink: &mut Sink<T>) {
         let label = Label::unpack(message.tag);
         let mut violation = |name: &'static str, what: String| {
             sink.reports.push(Report::Violation {
@@ -216,19 +208,26 @@ impl Worker {
             None if self.incarnation > 0 => label.number,
             _ => 0,
         };
+        let sender = (peer, label.sender);
         if label.number < expected {
-            return violation(
-                "duplicate-message",
-                format!("message {} after message {}", label.number, expected - 1),
-            );
+            let is_late =
+                |(from, gap): &(_, Range<u32>)| *from == sender && gap.contains(&label.number);
+            let Some(at) = self.overtaken.iter().position(is_late) else {
+                return violation("duplicate-message", format!("message {} again", label.number));
+            };
+            let (_, gap) = self.overtaken.swap_remove(at);
+            let rest = [gap.start..label.number, label.number + 1..gap.end];
+            self.overtaken
+                .extend(rest.into_iter().filter(|gap| !gap.is_empty()).map(|gap| (sender, gap)));
         }
         if label.number > expected {
             violation(
                 "message-order",
                 format!("message {} before message {expected}", label.number),
             );
+            self.overtaken.push((sender, expected..label.number));
         }
-        state.next = Some((label.sender, label.number + 1));
+        state.next = Some((label.sender, expected.max(label.number + 1)));
         match label.asker {
             None => self.send(peer, label.round, Some(label.sender), sink),
             Some(asker)
@@ -264,19 +263,17 @@ mod tests {
             Self(Worker::new(&workload, Rank(rank), incarnation), Vec::new())
         }
 
-        fn observe(&mut self, output: Output<()>) -> Option<Message> {
+        /// The first message that the worker then sends.
+        fn tell(&mut self, news: impl FnOnce(&mut Worker, &mut Sink<()>)) -> Option<Message> {
             let mut inputs = VecDeque::new();
-            self.0.observe(output, &mut inputs, &mut self.1);
+            news(&mut self.0, &mut Sink { inputs: &mut inputs, reports: &mut self.1 });
             inputs.into_iter().find_map(|input| {
                 if let Input::Send { message, .. } = input { Some(message) } else { None }
             })
         }
 
         fn give(&mut self, message: &Message) -> Option<Message> {
-            self.observe(Output::Deliver {
-                peer: Rank(1 - self.0.rank.0),
-                message: message.clone(),
-            })
+            self.tell(|worker, sink| worker.delivered(Rank(1 - worker.rank.0), message, sink))
         }
 
         fn violations(&self) -> Vec<&str> {
@@ -292,7 +289,7 @@ mod tests {
     /// Rank 1's two messages to rank 0.
     fn requests() -> (Rig, Message, Message) {
         let (mut root, mut sender) = (Rig::new(0, 0), Rig::new(1, 0));
-        let first = sender.observe(Output::Ready).unwrap();
+        let first = sender.tell(Worker::ready).unwrap();
         let second = sender.give(&root.give(&first).unwrap()).unwrap();
         (sender, first, second)
     }
@@ -323,10 +320,20 @@ mod tests {
     }
 
     #[test]
+    fn an_overtaken_message_is_answered_and_is_a_duplicate_only_the_second_time() {
+        let (_, first, second) = requests();
+        let mut root = Rig::new(0, 0);
+        assert!(root.give(&second).is_some() && root.give(&first).is_some());
+        assert_eq!(root.violations(), ["message-order"]);
+        assert_eq!((root.give(&first), root.give(&second)), (None, None));
+        assert_eq!(root.violations(), ["message-order", "duplicate-message", "duplicate-message"]);
+    }
+
+    #[test]
     fn an_unanswered_round_is_repeated_to_a_restarted_peer() {
         let (mut sender, ..) = requests();
         let mut reborn = Rig::new(0, 1);
-        let repeat = sender.observe(Output::PeerRestarted { peer: Rank(0) }).unwrap();
+        let repeat = sender.tell(|worker, sink| worker.peer_restarted(Rank(0), sink)).unwrap();
         sender.give(&reborn.give(&repeat).unwrap());
         assert_eq!((reborn.violations(), sender.1.last()), (vec![], Some(&Report::Done)));
     }

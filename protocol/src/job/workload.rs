@@ -23,8 +23,11 @@ pub enum Pattern {
 }
 
 /// When senders start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::VariantNames,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Order {
     /// All together.
@@ -140,6 +143,15 @@ impl Workload {
                 (1..=degree.min(self.size - 1)).map(nearest).collect()
             }
             Pattern::Pairs(_) => self.listed.get(&rank).cloned().unwrap_or_default(),
+        }
+    }
+
+    /// Whether any rank talks to another.
+    pub(super) fn has_pair(&self) -> bool {
+        match &self.pattern {
+            Pattern::Pairs(pairs) => pairs.iter().any(|(from, to)| from != to),
+            Pattern::Neighbours(0) => false,
+            _ => self.size > 1,
         }
     }
 

@@ -1,14 +1,12 @@
 //! Interface matching: which of a rank's interfaces dials which address of a peer.
 //!
-//! [`Modules`] follows Open MPI's TCP BTL from a host and its MCA parameters to the pairs.
-//! [`permutation`], [`greedy`] and [`bipartite`] are its three ways of solving for them.
+//! An [`InterfaceFilter`] says which addresses take part. [`permutation`], [`greedy`] and
+//! [`bipartite`] are three ways of solving for the pairs.
 
+mod allowed;
 mod assignment;
-mod filter;
-mod grade;
-mod modules;
+mod pair;
 
+pub use allowed::{Allowed, InterfaceFilter, IpVersion, Pattern};
 pub use assignment::{MAX_PERMUTATION_INTERFACES, bipartite, greedy, permutation};
-pub use filter::Allowed;
-pub use grade::Quality;
-pub use modules::{Modules, Pair, Published, Scheme};
+pub use pair::{Pair, Published};

@@ -35,8 +35,7 @@ fn names(tried: &[&str]) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Selection {
     rules: Rules,
-    /// Removed transports leave a gap, so that ids stay valid.
-    transports: Vec<Option<(&'static str, Figures)>>,
+    transports: Vec<(&'static str, Figures)>,
     peers: BTreeMap<Rank, Paths<TransportId>>,
     chosen_once: BTreeSet<&'static str>,
 }
@@ -49,19 +48,8 @@ impl Selection {
 
     /// Adds a transport for peers added from now on. The modules of one component share a name.
     pub fn add_transport(&mut self, name: &'static str, figures: Figures) -> TransportId {
-        self.transports.push(Some((name, figures)));
+        self.transports.push((name, figures));
         TransportId(self.transports.len() - 1)
-    }
-
-    /// Removes a transport from every peer, and returns the peers that are left with none.
-    pub fn remove_transport(&mut self, id: TransportId) -> Vec<Rank> {
-        if let Some(slot) = self.transports.get_mut(id.0) {
-            *slot = None;
-        }
-        let stranded = |(&peer, paths): (&Rank, &mut Paths<TransportId>)| {
-            (paths.remove(id) && paths.is_empty()).then_some(peer)
-        };
-        self.peers.iter_mut().filter_map(stranded).collect()
     }
 
     /// Chooses among the transports for which `reaches` holds. A known peer is left as it is.
@@ -87,15 +75,10 @@ impl Selection {
             tried.dedup();
             return Err(Unreachable { peer, tried });
         }
-        let names = paths.in_use().filter_map(|id| self.transports[id.0]).map(|(name, _)| name);
+        let names = paths.in_use().map(|id| self.transports[id.0].0);
         self.chosen_once.extend(names);
         self.peers.insert(peer, paths);
         Ok(())
-    }
-
-    /// Forgets a peer, and returns the transports that served it.
-    pub fn remove_peer(&mut self, peer: Rank) -> Vec<TransportId> {
-        self.peers.remove(&peer).map_or_else(Vec::new, |paths| paths.in_use().collect())
     }
 
     /// The transports chosen for a peer.
@@ -110,7 +93,7 @@ impl Selection {
 
     fn transports(&self) -> impl Iterator<Item = (TransportId, &'static str, Figures)> + '_ {
         let slots = self.transports.iter().enumerate();
-        slots.filter_map(|(id, slot)| slot.map(|(name, figures)| (TransportId(id), name, figures)))
+        slots.map(|(id, &(name, figures))| (TransportId(id), name, figures))
     }
 }
 
@@ -132,9 +115,9 @@ mod tests {
         selection.add_peer(Rank(1), true, |_| true).unwrap();
         selection.add_peer(Rank(2), true, |id| id == tcp).unwrap();
         selection.add_peer(Rank(2), true, |_| true).unwrap();
-        assert_eq!(selection.remove_peer(Rank(1)), [ib]);
-        assert_eq!(selection.remove_peer(Rank(2)), [tcp]);
-        assert!(selection.paths(Rank(1)).is_none());
+        let mut in_use = |peer| selection.paths(peer).unwrap().in_use().collect::<Vec<_>>();
+        assert_eq!([in_use(Rank(1)), in_use(Rank(2))], [[ib], [tcp]]);
+        assert!(selection.paths(Rank(3)).is_none());
     }
 
     #[test]
@@ -147,15 +130,6 @@ mod tests {
             "no transport reaches rank 3 (tried: openib, tcp)"
         );
         assert!(report(Selection::new(Rules::R2)).contains("no devices available"));
-    }
-
-    #[test]
-    fn only_r2_strands_a_peer_when_its_exclusive_transport_goes() {
-        for (rules, stranded) in [(Rules::R2, vec![Rank(1)]), (Rules::Robust, vec![])] {
-            let (mut selection, _, ib) = tcp_and_ib(rules);
-            selection.add_peer(Rank(1), true, |_| true).unwrap();
-            assert_eq!(selection.remove_transport(ib), stranded);
-        }
     }
 
     #[test]

@@ -1,13 +1,17 @@
 //! A job of two ranks, driven by hand through the public interface.
 #![allow(dead_code, reason = "each test binary uses a part of it")]
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use wireup_protocol::builtin::{Builtin, Profile, Settings, Timer};
 use wireup_protocol::host::{Host, Interface};
+use wireup_protocol::job::{
+    ExchangeRequest, Mailbox, Order, Pattern, RankHost, Report, Request, SecretRequest,
+    StreamRequest, Workload,
+};
 use wireup_protocol::{
-    Boot, Bytes, Input, JobKey, ListenerId, Message, Node, Out, Output, Rank, Shared, StreamId,
+    Boot, Bytes, Input, JobKey, ListenerId, Message, Output, Rank, Shared, StreamId,
 };
 
 /// The first handles that a node dials and accepts on.
@@ -17,8 +21,7 @@ pub(crate) const ACCEPTED: StreamId = StreamId(1);
 /// A node and the part of a driver that needs no network.
 #[derive(Clone)]
 pub(crate) struct Process {
-    node: Builtin,
-    out: Out<Timer>,
+    host: RankHost<Builtin>,
     rank: u8,
     pub(crate) key: JobKey,
     nonces: u128,
@@ -26,7 +29,7 @@ pub(crate) struct Process {
     peer_card: Bytes,
     pub(crate) open: BTreeSet<StreamId>,
     unsent: Vec<u8>,
-    /// The outputs that the driver does not answer itself.
+    /// Every output, but for the bytes that were written.
     pub(crate) said: Vec<Output<Timer>>,
 }
 
@@ -71,10 +74,13 @@ impl Process {
         let mut boot = Boot::new(Rank(rank.into()), 2, Shared::new(host));
         boot.open_files = open_files;
         boot.fixed_addresses = Shared::new(vec![address(0), address(1)]);
-        let mut out = Out::default();
+        let settings = Shared::new(Settings::new(profile));
+        // The tests send the messages themselves.
+        let idle =
+            Shared::new(Workload::new(2, Pattern::Pairs(Vec::new()), Order::AtOnce, Vec::new()));
+        let mut mail = Mailbox::default();
         let mut process = Self {
-            node: Builtin::start(&Shared::new(Settings::new(profile)), &boot, &mut out),
-            out,
+            host: RankHost::start(&settings, &boot, &idle, &mut mail),
             rank,
             key: JobKey::new(&[1; 32]),
             nonces: u128::from(rank) << 64,
@@ -84,7 +90,7 @@ impl Process {
             unsent: Vec::new(),
             said: Vec::new(),
         };
-        process.feed(Input::Bound { listener: ListenerId(0), port: Ok(address(rank).port()) });
+        process.follow_up(&mut mail);
         process
     }
 
@@ -125,43 +131,58 @@ impl Process {
 
     /// Like any driver, it gives no event for a stream that the node has closed.
     pub(crate) fn feed(&mut self, input: Input<Timer>) {
-        let mut inputs = VecDeque::from([input]);
-        while let Some(input) = inputs.pop_front() {
-            if input.stream().is_none_or(|stream| self.open.contains(&stream)) {
-                self.node.handle(input, &mut self.out);
-            }
-            for output in std::mem::take(self.out.outputs()) {
-                inputs.extend(self.perform(output));
-            }
+        if input.stream().is_none_or(|stream| self.open.contains(&stream)) {
+            let mut mail = Mailbox::default();
+            self.host.handle(input, &mut mail);
+            self.follow_up(&mut mail);
         }
     }
 
-    fn perform(&mut self, output: Output<Timer>) -> Option<Input<Timer>> {
-        match output {
-            Output::Fence => return Some(Input::Fenced),
-            Output::Get { rank } => return Some(Input::Got { rank, card: self.peer_card.clone() }),
-            Output::Nonce { token } => {
-                self.nonces += 1;
-                return Some(Input::Nonce { token, nonce: self.nonces.to_be_bytes() });
+    fn follow_up(&mut self, mail: &mut Mailbox<Timer>) {
+        loop {
+            for mut output in std::mem::take(&mut mail.outputs) {
+                self.said.extend((!matches!(output, Output::Write { .. })).then(|| output.clone()));
+                if let Some(request) = self.host.admit(&mut output, mail) {
+                    self.perform(request, mail);
+                }
             }
-            Output::Sign { token, data } => {
-                return Some(Input::Signed { token, mac: self.key.sign(&data) });
-            }
-            Output::Verify { token, data, mac } => {
-                return Some(Input::Verified { token, valid: self.key.verify(&data, &mac) });
-            }
-            Output::SetTimer { timer, after } if after.is_zero() => {
-                return Some(Input::Fired(timer));
-            }
-            Output::Put { card } => self.card = card,
-            Output::Dial { stream, .. } => assert!(self.open.insert(stream), "dialled twice"),
-            Output::Close { stream } => assert!(self.open.remove(&stream), "closed twice"),
-            Output::Write { stream, bytes } => {
-                assert!(self.open.contains(&stream), "wrote to a closed stream");
-                self.unsent.extend(bytes);
-            }
-            output => self.said.push(output),
+            let Some(input) = mail.next_input() else { break };
+            self.host.handle(input, mail);
         }
-        None
+        let is_misuse =
+            |it: &Report| matches!(it, Report::Violation { name, .. } if name == "bad-handle");
+        assert!(!mail.reports.iter().any(is_misuse), "{:?}", mail.reports);
+    }
+
+    fn perform(&mut self, request: Request<Timer>, mail: &mut Mailbox<Timer>) {
+        match request {
+            Request::Exchange(ExchangeRequest::Put { card }) => self.card = card,
+            Request::Exchange(ExchangeRequest::Fence) => mail.inputs.push_back(Input::Fenced),
+            Request::Exchange(ExchangeRequest::Get { rank }) => {
+                mail.inputs.push_back(Input::Got { rank, card: self.peer_card.clone() })
+            }
+            Request::Secret(request) => mail.answers.push_back(match request {
+                SecretRequest::Nonce { token } => {
+                    self.nonces += 1;
+                    Input::Nonce { token, nonce: self.nonces.to_be_bytes() }
+                }
+                SecretRequest::Sign { token, data } => {
+                    Input::Signed { token, mac: self.key.sign(&data) }
+                }
+                SecretRequest::Verify { token, data, mac } => {
+                    Input::Verified { token, valid: self.key.verify(&data, &mac) }
+                }
+            }),
+            Request::SetTimer { timer, after } if after.is_zero() => {
+                mail.inputs.push_back(Input::Fired(timer))
+            }
+            Request::Stream(StreamRequest::Listen { listener, .. }) => mail
+                .inputs
+                .push_back(Input::Bound { listener, port: Ok(address(self.rank).port()) }),
+            Request::Stream(StreamRequest::Dial { stream, .. }) => _ = self.open.insert(stream),
+            Request::Stream(StreamRequest::Close { stream }) => _ = self.open.remove(&stream),
+            Request::Stream(StreamRequest::Write { bytes, .. }) => self.unsent.extend(bytes),
+            _ => {}
+        }
     }
 }

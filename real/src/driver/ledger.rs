@@ -1,10 +1,10 @@
 //! What a rank's inputs and outputs say of its connections, kept for its account. It does no I/O,
 //! so a replay arrives at the same account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use wireup_protocol::job::{LinkEnd, Report};
+use wireup_protocol::job::{Credits, LinkEnd};
 use wireup_protocol::{
     Boot, DatagramAddr, Input, Link, NetError, Output, Rank, SocketId, Transport,
 };
@@ -16,6 +16,7 @@ use crate::control::{Account, Dial, Ending};
 pub(super) struct Ledger {
     connections: BTreeMap<Link, Connection>,
     sockets: BTreeMap<SocketId, DatagramAddr>,
+    rdma_sockets: BTreeSet<SocketId>,
     /// None once it has got through.
     dials: BTreeMap<Dial, Option<Option<NetError>>>,
     /// When each peer was first wanted, until it has a link.
@@ -33,6 +34,10 @@ struct Connection {
     dead: bool,
 }
 
+fn socket_address(address: DatagramAddr) -> Option<SocketAddr> {
+    Some(SocketAddr::new(address.ip, address.port.try_into().ok()?))
+}
+
 impl Ledger {
     pub(super) fn input<T>(&mut self, now: Stamp, input: &Input<T>) {
         self.account.last_event = now;
@@ -41,7 +46,12 @@ impl Ledger {
                 peers.iter().for_each(|&peer| _ = self.wanted.entry(peer).or_insert(Some(now)))
             }
             Input::DatagramBound { socket, address: Ok(address) } => {
-                _ = self.sockets.insert(socket, address)
+                self.sockets.insert(socket, address);
+                self.account.udp.bound.extend(self.udp_address(socket));
+            }
+            Input::Datagram { socket, from, .. } => {
+                let own = self.udp_address(socket);
+                self.account.udp.heard.extend(u16::try_from(from.port).ok().zip(own));
             }
             Input::Accepted { stream, local, remote, .. } => {
                 let connection = Connection {
@@ -59,6 +69,7 @@ impl Ledger {
                 self.got_through(Link::Stream(stream));
             }
             Input::CmRequest { qp, local, .. } => {
+                self.account.accepted_queue_pair = true;
                 let connection = Connection {
                     own: Some(local.ip()),
                     name: Some((local, 0)),
@@ -94,7 +105,11 @@ impl Ledger {
             Output::CloseQp { qp } | Output::CmReject { qp, .. } => {
                 _ = self.connections.remove(&Link::QueuePair(qp))
             }
-            Output::SendTo { .. } => _ = self.account.first_dial.get_or_insert(now),
+            Output::Bind { socket, rdma: true, .. } => _ = self.rdma_sockets.insert(socket),
+            Output::SendTo { socket, to, .. } => {
+                self.account.first_dial.get_or_insert(now);
+                self.account.udp.sent.extend(self.udp_address(socket).zip(socket_address(to)));
+            }
             Output::Close { stream } => _ = self.connections.remove(&Link::Stream(stream)),
             Output::LinkDown { link } => self
                 .connections
@@ -120,32 +135,33 @@ impl Ledger {
         self.account.done = Some(now);
     }
 
-    pub(super) fn close(mut self, boot: &Boot, ending: Ending) -> Account {
+    pub(super) fn close(
+        mut self,
+        boot: &Boot,
+        ending: Ending,
+        credits: &BTreeMap<Link, Credits>,
+    ) -> Account {
         for (handle, Connection { own, name, link, dead, .. }) in self.connections {
-            match (link, own) {
-                (Some((peer, transport)), Some(own)) if !dead => {
-                    // A NAT changes the dialler's address, but mostly not its port.
-                    let pair = (boot.rank.min(peer), boot.rank.max(peer), transport, name);
-                    let id = xxhash_rust::xxh3::xxh3_64(
-                        &postcard::to_stdvec(&pair).expect("a name is plain data"),
-                    );
-                    let mut end = LinkEnd::new(id, boot.rank, peer, transport, own);
-                    end.interface = boot.host.holder_of(own).unwrap_or_default() as u32;
-                    end.at_rest = ending.settled && !matches!(handle, Link::Datagram { .. });
-                    self.account.links.push(end);
-                }
-                (None, _) if dead && ending.settled => {
-                    let detail = "it never closed a dead connection".to_owned();
-                    self.account
-                        .reports
-                        .push(Report::Violation { name: "handle-leak".into(), detail });
-                }
-                _ => {}
+            if let (Some((peer, transport)), Some(own), false) = (link, own, dead) {
+                // A NAT changes the dialler's address, but mostly not its port.
+                let pair = (boot.rank.min(peer), boot.rank.max(peer), transport, name);
+                let id = xxhash_rust::xxh3::xxh3_64(
+                    &postcard::to_stdvec(&pair).expect("a name is plain data"),
+                );
+                let mut end = LinkEnd::new(id, boot.rank, peer, transport, own);
+                end.interface = boot.host.holder_of(own).unwrap_or_default() as u32;
+                end.at_rest = ending.settled && !matches!(handle, Link::Datagram { .. });
+                end.credits = credits.get(&handle).copied();
+                self.account.links.push(end);
             }
         }
         self.account.failed_dials =
             self.dials.into_iter().filter_map(|(dial, fate)| Some((dial, fate?))).collect();
         self.account
+    }
+
+    fn udp_address(&self, socket: SocketId) -> Option<SocketAddr> {
+        socket_address(*self.sockets.get(&socket)?).filter(|_| !self.rdma_sockets.contains(&socket))
     }
 
     fn dialled(
@@ -156,7 +172,7 @@ impl Ledger {
         from: Option<IpAddr>,
         to: SocketAddr,
     ) {
-        let dial = Dial { peer, from, to: to.ip() };
+        let dial = Dial { peer, from, to };
         self.account.first_dial.get_or_insert(now);
         self.dials.entry(dial).or_insert(Some(None));
         let connection = Connection {

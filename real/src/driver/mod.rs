@@ -9,7 +9,6 @@ mod stream;
 mod timers;
 mod wakers;
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -17,8 +16,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use tokio::time::{Instant, Sleep, sleep_until};
-use wireup_protocol::job::Report;
-use wireup_protocol::{Boot, Input, JobKey, Node, Nonce, Output, Rank, Reason};
+use wireup_protocol::job::{DatagramRequest, ExchangeRequest, Report, Request, SecretRequest};
+use wireup_protocol::{Boot, Input, JobKey, Node, Nonce, Rank, Reason};
 
 pub(crate) use self::process::Process;
 use self::sockets::Sockets;
@@ -63,24 +62,23 @@ pub(crate) async fn run<N: Node, S: Net>(job: &Job<N>, surroundings: Surrounding
                 (boot.job, boot.fixed_addresses) = (number, fixed_addresses);
                 log.start(clock.now(), &boot);
                 let process = Process::<N>::start(&job.config, &job.workload, boot);
-                let (timers, cards, answers, outputs) =
-                    (Timers::new(), Vec::new(), VecDeque::new(), Vec::new());
+
                 let (sockets, uplink) = (&mut sockets, &mut uplink);
                 let driver = Driver {
                     process,
                     sockets,
-                    timers,
-                    cards,
-                    early_gets: None,
+                    timers: Timers::new(),
+                    cards: Vec::new(),
+                    open_fences: 0,
+                    early_gets: Vec::new(),
                     key,
                     nonces,
                     clock,
                     log,
                     uplink,
-                    answers,
-                    outputs,
                     activity: 0,
                     drop_datagrams: job.drop_datagrams,
+                    dropped_datagram: false,
                 };
                 let Some(account) = driver.run().await else { return false };
                 break account;
@@ -99,19 +97,18 @@ struct Driver<'a, N: Node, S: Net> {
     sockets: &'a mut Sockets<S>,
     timers: Timers<N::Timer>,
     cards: Vec<Bytes>,
-    /// Some while in the fence. A peer may leave it and dial before the cards have got here. The
-    /// look-up that follows then blocks this rank, as it would in a launcher's library.
-    early_gets: Option<Vec<Rank>>,
+    open_fences: u64,
+    /// A peer may leave a fence and dial before the cards have got here. The look-up that follows
+    /// then blocks this rank, as it would in a launcher's library.
+    early_gets: Vec<Rank>,
     key: JobKey,
     nonces: Box<dyn FnMut() -> Nonce>,
     clock: Clock,
     log: Log,
     uplink: &'a mut Uplink,
-    /// They come before any other input.
-    answers: VecDeque<Input<N::Timer>>,
-    outputs: Vec<Output<N::Timer>>,
     activity: u64,
     drop_datagrams: f64,
+    dropped_datagram: bool,
 }
 
 impl<N: Node, S: Net> Driver<'_, N, S> {
@@ -121,7 +118,7 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
         let mut alarm = pin!(sleep_until(Instant::now()));
         let ending = poll_fn(|cx| self.poll(cx, alarm.as_mut())).await?;
         self.log.end(self.clock.now(), ending);
-        Some(self.process.end(ending))
+        Some(Account { dropped_datagram: self.dropped_datagram, ..self.process.end(ending) })
     }
 
     fn poll(
@@ -138,7 +135,7 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
             }
         }
         for _ in 0..EVENTS_PER_TURN {
-            if self.early_gets.as_ref().is_some_and(|ranks| !ranks.is_empty()) {
+            if !self.early_gets.is_empty() {
                 return Poll::Pending;
             }
             let heard = self.sockets.next().inspect(|_| self.activity += 1);
@@ -169,10 +166,11 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
         match message {
             Down::Fenced(cards) => {
                 self.cards = cards.to_vec();
-                self.early_gets.take().into_iter().flatten().for_each(|rank| self.look_up(rank));
-                self.drain();
+                self.open_fences = self.open_fences.saturating_sub(1);
+                self.answer_early_gets();
                 self.feed(Input::Fenced);
             }
+            Down::CardsSent => self.answer_early_gets(),
             Down::Card(rank, card) => {
                 self.cards.get_mut(rank.index()).into_iter().for_each(|known| *known = card.clone())
             }
@@ -188,14 +186,13 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
     }
 
     fn feed(&mut self, input: Input<N::Timer>) {
-        self.process.inputs.push_front(input);
+        self.process.mail.inputs.push_front(input);
         self.drain();
     }
 
     /// Gives the node every input that follows at once from what it asked.
     fn drain(&mut self) {
-        while let Some(input) = self.answers.pop_front().or_else(|| self.process.inputs.pop_front())
-        {
+        while let Some(input) = self.process.mail.next_input() {
             let now = self.clock.now();
             self.log.input(now, &input);
             self.process.handle(now, input);
@@ -204,52 +201,67 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
         self.sockets.flush();
         if let Some(error) = self.log.take_error() {
             let detail = format!("cannot write its recording: {error}");
-            self.process.reports.push(Report::Failed {
+            let name = wireup_protocol::job::Violation::UNFINISHED.into();
+            self.process.mail.reports.push(Report::Violation { name, detail: detail.clone() });
+            self.process.mail.reports.push(Report::Failed {
                 peer: None,
                 reason: Reason::System,
                 detail,
             });
         }
-        if let Some(detail) = self.sockets.rdma.shortage.take() {
+        if let Some(report) = self.sockets.rdma.shortage.take() {
             // First, because whatever the node made of it is only a consequence.
-            self.process
-                .reports
-                .insert(0, Report::Failed { peer: None, reason: Reason::LockedMemory, detail });
+            self.process.mail.reports.insert(0, report);
         }
-        std::mem::take(&mut self.process.reports)
+        std::mem::take(&mut self.process.mail.reports)
             .into_iter()
             .for_each(|report| self.tell(Up::Report(report)));
     }
 
     fn carry_out(&mut self) {
-        let mut outputs = std::mem::take(&mut self.outputs);
-        self.log.outputs(self.process.outputs());
-        self.process.drain(self.log.last_stamp(), &mut outputs);
-        outputs.drain(..).for_each(|output| self.perform(output));
-        self.outputs = outputs;
+        let mut outputs = std::mem::take(&mut self.process.mail.outputs);
+        self.log.outputs(&outputs);
+        for output in outputs.drain(..) {
+            if let Some(request) = self.process.admit(self.log.last_stamp(), output) {
+                self.perform(request);
+            }
+        }
+        self.process.mail.outputs = outputs;
     }
 
-    fn perform(&mut self, output: Output<N::Timer>) {
-        match output {
-            Output::Put { card } => self.tell(Up::Put(card)),
-            Output::Fence => {
-                self.early_gets.get_or_insert_default();
+    fn perform(&mut self, request: Request<N::Timer>) {
+        match request {
+            Request::Stream(request) => {
+                self.sockets.stream_call(request, &mut self.process.mail.inputs)
+            }
+            Request::Datagram(DatagramRequest::SendTo { .. }) if self.drops_datagram() => {
+                self.dropped_datagram = true
+            }
+            Request::Datagram(request) => {
+                self.sockets.datagram_call(request, &mut self.process.mail.inputs)
+            }
+            Request::QueuePair(request) => {
+                self.sockets.rdma.qp_call(request, &mut self.process.mail.inputs)
+            }
+            Request::Exchange(ExchangeRequest::Put { card }) => self.tell(Up::Put(card)),
+            Request::Exchange(ExchangeRequest::Fence) => {
+                self.open_fences += 1;
                 self.tell(Up::Fence);
             }
-            Output::Get { rank } => self.look_up(rank),
-            Output::Nonce { token } => {
-                self.answers.push_back(Input::Nonce { token, nonce: (self.nonces)() })
-            }
-            Output::Sign { token, data } => {
-                self.answers.push_back(Input::Signed { token, mac: self.key.sign(&data) })
-            }
-            Output::Verify { token, data, mac } => self
-                .answers
-                .push_back(Input::Verified { token, valid: self.key.verify(&data, &mac) }),
-            Output::SetTimer { timer, after } => self.timers.set(timer, after),
-            Output::CancelTimer { timer } => self.timers.cancel(&timer),
-            Output::SendTo { .. } if self.drops_datagram() => {}
-            output => self.sockets.perform(output, &mut self.process.inputs),
+            Request::Exchange(ExchangeRequest::Get { rank }) => self.look_up(rank),
+            Request::Secret(request) => self.process.mail.answers.push_back(match request {
+                SecretRequest::Nonce { token } => Input::Nonce { token, nonce: (self.nonces)() },
+                SecretRequest::Sign { token, data } => {
+                    Input::Signed { token, mac: self.key.sign(&data) }
+                }
+                SecretRequest::Verify { token, data, mac } => {
+                    Input::Verified { token, valid: self.key.verify(&data, &mac) }
+                }
+            }),
+            Request::SetTimer { timer, after } => self.timers.set(timer, after),
+            Request::CancelTimer { timer } => self.timers.cancel(&timer),
+            // The ledger has it, and nobody here knows who is really at the other end.
+            Request::Link { .. } => {}
         }
     }
 
@@ -259,11 +271,24 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
     }
 
     fn look_up(&mut self, rank: Rank) {
-        if let Some(early) = &mut self.early_gets {
-            return early.push(rank);
+        if self.open_fences == 0 {
+            return self.answer_get(rank);
         }
+        // A later fence may need this rank to serve its peers, so the wait is only for the newest cards.
+        if !self.cards.is_empty() && self.early_gets.is_empty() {
+            self.tell(Up::AskForCards);
+        }
+        self.early_gets.push(rank);
+    }
+
+    fn answer_early_gets(&mut self) {
+        std::mem::take(&mut self.early_gets).into_iter().for_each(|rank| self.answer_get(rank));
+        self.drain();
+    }
+
+    fn answer_get(&mut self, rank: Rank) {
         let card = self.cards.get(rank.index()).cloned().unwrap_or_default();
-        self.process.inputs.push_back(Input::Got { rank, card });
+        self.process.mail.inputs.push_back(Input::Got { rank, card });
     }
 
     /// If the coordinator has gone, the other direction shows it.

@@ -1,22 +1,24 @@
 //! A rank's listeners, streams and datagram sockets, behind the handles that its node knows them by.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::StreamExt;
-use wireup_protocol::{DatagramAddr, Input, ListenerId, Output, Port, SocketId, StreamId};
+use wireup_protocol::job::{DatagramRequest, StreamRequest};
+use wireup_protocol::{DatagramAddr, Input, ListenerId, Port, SocketId, StreamId};
 
 use super::rdma::Rdma;
 use super::stream::Stream;
 use super::wakers::{Source, Woken};
+use crate::Ports;
 use crate::job::RdmaOptions;
 use crate::net::{Datagrams, Listener, Net, net_error};
 
 pub(super) struct Sockets<S: Net> {
     net: S,
+    ports: Ports,
     pub(super) rdma: Rdma,
     pub(super) woken: Arc<Woken>,
     listeners: BTreeMap<ListenerId, (Listener<S::Stream>, Waker)>,
@@ -36,6 +38,7 @@ impl<S: Net> Sockets<S> {
         let woken = Arc::default();
         Self {
             net,
+            ports: options.ports,
             rdma: Rdma::new(options, &woken),
             woken,
             listeners: BTreeMap::new(),
@@ -50,10 +53,14 @@ impl<S: Net> Sockets<S> {
     }
 
     /// Carries out a request. Answers that are known at once go to `inputs`.
-    pub(super) fn perform<T>(&mut self, output: Output<T>, inputs: &mut VecDeque<Input<T>>) {
-        match output {
-            Output::Listen { listener, port, backlog } => {
-                let opened = on_first_free(port, |port| self.net.listen(port, backlog));
+    pub(super) fn stream_call<T>(
+        &mut self,
+        request: StreamRequest,
+        inputs: &mut VecDeque<Input<T>>,
+    ) {
+        match request {
+            StreamRequest::Listen { listener, port, backlog } => {
+                let opened = self.ports.open(port, |port| self.net.listen(port, backlog));
                 inputs.push_back(Input::Bound {
                     listener,
                     port: opened.as_ref().map(|opened| opened.port).map_err(net_error),
@@ -61,12 +68,10 @@ impl<S: Net> Sockets<S> {
                 let waker = self.watch(Source::Listener(listener));
                 self.listeners.extend(opened.map(|opened| (listener, (opened, waker))));
             }
-            Output::CloseListener { listener } => {
-                inputs.retain(|input| !matches!(input, Input::Bound { listener: bound, .. } if *bound == listener));
+            StreamRequest::CloseListener { listener } => {
                 self.listeners.remove(&listener);
-                self.rdma.perform(output, inputs);
             }
-            Output::Dial { stream, to, from, .. } => {
+            StreamRequest::Dial { stream, to, from, .. } => {
                 let dial = self.net.dial(to, from);
                 inputs.extend(dial.as_ref().err().map(|error| Input::DialFailed {
                     stream,
@@ -76,18 +81,30 @@ impl<S: Net> Sockets<S> {
                 let waker = self.watch(Source::Stream(stream));
                 self.streams.insert(stream, Stream::dialling(dial.ok(), waker));
             }
-            Output::Write { stream, bytes } => self.touch(stream, |state| state.queue(bytes)),
-            Output::Shutdown { stream } => self.touch(stream, |state| state.shutting_down = true),
-            Output::WatchWritable { stream } => {
+            StreamRequest::Write { stream, bytes } => {
+                self.touch(stream, |state| state.queue(bytes))
+            }
+            StreamRequest::Shutdown { stream } => {
+                self.touch(stream, |state| state.shutting_down = true)
+            }
+            StreamRequest::WatchWritable { stream } => {
                 self.touch(stream, |state| state.wants_writable = true);
                 self.woken.push(Source::Stream(stream));
             }
-            Output::Close { stream } => {
-                inputs.retain(|input| input.stream() != Some(stream));
+            StreamRequest::Close { stream } => {
                 self.close(stream);
             }
-            Output::Bind { socket, ip, rdma: false } => {
-                let opened = self.net.bind(ip);
+        }
+    }
+
+    pub(super) fn datagram_call<T>(
+        &mut self,
+        request: DatagramRequest,
+        inputs: &mut VecDeque<Input<T>>,
+    ) {
+        match request {
+            DatagramRequest::Bind { socket, ip, rdma: false } => {
+                let opened = self.ports.open(Port::Any, |port| self.net.bind(ip, port));
                 let address = opened
                     .as_ref()
                     .map(|opened| DatagramAddr { ip, port: opened.port.into() })
@@ -96,12 +113,14 @@ impl<S: Net> Sockets<S> {
                 let waker = self.watch(Source::Socket(socket));
                 self.datagrams.extend(opened.map(|opened| (socket, (opened, waker))));
             }
-            Output::SendTo { socket, to, bytes } if self.datagrams.contains_key(&socket) => {
+            DatagramRequest::SendTo { socket, to, bytes }
+                if self.datagrams.contains_key(&socket) =>
+            {
                 if let Ok(port) = u16::try_from(to.port) {
                     (self.datagrams[&socket].0.send)(&bytes, SocketAddr::new(to.ip, port));
                 }
             }
-            output => self.rdma.perform(output, inputs),
+            request => self.rdma.datagram_call(request, inputs),
         }
     }
 
@@ -195,23 +214,4 @@ impl<S: Net> Sockets<S> {
         self.woken.push(source);
         self.woken.waker(source)
     }
-}
-
-/// Opens a listener of either kind on the first port that `port` allows and that is free.
-pub(super) fn on_first_free<L>(
-    port: Port,
-    open: impl FnMut(u16) -> io::Result<L>,
-) -> io::Result<L> {
-    let (first, last) = match port {
-        Port::Exactly(port) => (port, port),
-        Port::FirstFreeFrom(first) => (first, u16::MAX),
-        _ => (0, 0),
-    };
-    let is_taken = |error: &io::Error| {
-        matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied)
-    };
-    let mut tries = (first..=last).map(open);
-    tries
-        .find(|opened| !opened.as_ref().is_err_and(is_taken))
-        .unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
 }

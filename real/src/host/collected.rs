@@ -1,79 +1,33 @@
-//! The file that `wireup collect` writes. `docs/explain.md` describes every key.
-
-use std::net::IpAddr;
+//! The file that `wireup collect` writes. `docs/collect.md` describes every key.
 
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-use wireup_protocol::host::{Address, IpNet, Rdma};
+use wireup_protocol::advisor::Advisor;
+use wireup_protocol::builtin::advisors;
+use wireup_protocol::host::capture::{Capture, Installed, Limits, Link};
+use wireup_protocol::host::{Rdma, Route, Table};
 
-use super::sysfs::{self, RdmaPort};
-use super::{Details, ThisHost, ask_kernel};
+use super::{Details, ThisHost, ask_kernel, sysfs, tools};
 use crate::Error;
 
-const FORMAT: u32 = 1;
-
-/// A host's interfaces, routes, RDMA devices and limits. As JSON, it is a capture for `wireup explain`.
+/// A host's interfaces, routing, firewall, RDMA devices and limits. As JSON, it is a capture for
+/// `wireup explain`.
 #[derive(Debug, Serialize)]
-pub struct Collected {
-    format: u32,
-    wireup: &'static str,
-    host: String,
-    big_endian: bool,
-    interfaces: Vec<Interface>,
-    routes: Vec<Route>,
-    policy_routing: bool,
-    rdma_ports: Vec<RdmaPort>,
-    limits: Limits,
-}
-
-#[derive(Debug, Serialize)]
-struct Interface {
-    name: String,
-    kind: Option<String>,
-    master: Option<String>,
-    addresses: Vec<Address>,
-    mtu: u32,
-    up: bool,
-    carrier: bool,
-    bond_member: bool,
-    speed: Option<u32>,
-    rp_filter: Option<u8>,
-    rdma: Option<Rdma>,
-}
-
-#[derive(Debug, Serialize)]
-struct Route {
-    to: IpNet,
-    via: Option<IpAddr>,
-    dev: Option<String>,
-    src: Option<IpAddr>,
-    metric: u32,
-}
-
-#[derive(Debug, Serialize)]
-struct Limits {
-    somaxconn: Option<u64>,
-    open_files: Option<u64>,
-    ephemeral_ports: Option<u64>,
-    locked_memory: Option<u64>,
-}
+pub struct Collected(Capture);
 
 impl Collected {
     /// Reads this host, and changes nothing. `name` stands in for its host name.
     pub fn read(name: Option<&str>) -> Result<Self, Error> {
-        let (ThisHost { host, .. }, Details { links, policy_routing }) = ask_kernel()?;
+        let (ThisHost { host, .. }, Details { links, rules, odd_rules }) = ask_kernel()?;
+        let is_plain = |route: &Route| route.table == Table::MAIN && route.from.is_none();
+        let policy_routing = !host.routes.iter().all(is_plain);
         let rdma_ports = sysfs::rdma_ports(sysfs::RDMA_DEVICES.as_ref());
-        let routes = host.routes.iter().map(|route| Route {
-            to: route.to,
-            via: route.via,
-            dev: route.interface.map(|index| host.interfaces[index].name.clone()),
-            src: route.source,
-            metric: route.metric,
-        });
-        let routes = routes.collect();
+        let routes =
+            host.routes.into_iter().map(|route| route.with_names(&host.interfaces)).collect();
         let interfaces = host.interfaces.into_iter().zip(links).map(|(it, link)| {
             let port = rdma_ports.iter().find(|port| port.interfaces.contains(&it.name));
-            Interface {
+            Link {
+                index: it.index,
                 kind: link.kind,
                 master: link.master,
                 addresses: it.addresses,
@@ -83,18 +37,26 @@ impl Collected {
                 bond_member: it.bond_member,
                 speed: sysfs::speed(&it.name),
                 rp_filter: sysfs::rp_filter(&it.name),
-                rdma: port.map(|port| Rdma::new(port.kind, &port.device)),
+                rdma: port
+                    .map(|port| Rdma::new(port.kind, format!("{}:{}", port.device, port.port))),
                 name: it.name,
             }
         });
-        Ok(Self {
-            format: FORMAT,
-            wireup: env!("CARGO_PKG_VERSION"),
+        Ok(Self(Capture {
+            format: Capture::FORMAT,
+            wireup: env!("CARGO_PKG_VERSION").to_owned(),
             host: name.map_or(host.name, str::to_owned),
             big_endian: host.big_endian,
             interfaces: interfaces.collect(),
             routes,
             policy_routing,
+            rules: Some(rules),
+            odd_rules,
+            #[cfg(target_os = "linux")]
+            firewall: Some(super::firewall::read()),
+            #[cfg(not(target_os = "linux"))]
+            firewall: None,
+            installed: advisors().filter_map(installed).collect(),
             rdma_ports,
             limits: Limits {
                 somaxconn: sysfs::value("/proc/sys/net/core/somaxconn"),
@@ -102,11 +64,21 @@ impl Collected {
                 ephemeral_ports: sysfs::ephemeral_ports(),
                 locked_memory: getrlimit(Resource::Memlock).current,
             },
-        })
+        }))
     }
 
     /// The host's name.
     pub fn host(&self) -> &str {
-        &self.host
+        &self.0.host
     }
+
+    /// Why the firewall may have rules that are missing here, if it may.
+    pub fn unread_firewall(&self) -> Option<&str> {
+        self.0.firewall.as_ref()?.unread.as_deref()
+    }
+}
+
+fn installed(advisor: &dyn Advisor) -> Option<Installed> {
+    let release = advisor.installed(&|words| tools::run(words).ok())?;
+    Some(Installed { software: advisor.software().to_owned(), release })
 }

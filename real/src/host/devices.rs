@@ -24,7 +24,12 @@ pub(super) fn find(interfaces: &mut [Interface]) {
                 Fabric::Roce => RdmaKind::Roce,
                 Fabric::Iwarp => RdmaKind::Iwarp,
             };
-            Rdma::new(kind, device.name)
+            let mut port = Rdma::new(kind, device.name);
+            port.port = device.port;
+            if kind == RdmaKind::Infiniband {
+                port.set_gid_prefix(device.first_gid);
+            }
+            port
         });
     }
 }

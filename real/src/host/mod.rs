@@ -4,13 +4,22 @@ mod collected;
 #[cfg(feature = "verbs")]
 mod devices;
 #[cfg(target_os = "linux")]
+mod dump;
+#[cfg(target_os = "linux")]
+mod firewall;
+#[cfg(target_os = "linux")]
 mod netlink;
+#[cfg(target_os = "linux")]
+mod routes;
+#[cfg(target_os = "linux")]
+mod rules;
 mod sysfs;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use wireup_protocol::host::{Host, Interface};
+use wireup_protocol::host::{Host, Interface, Rule};
 
 pub use self::collected::Collected;
 use crate::Error;
@@ -26,8 +35,10 @@ pub(crate) struct ThisHost {
 struct Details {
     /// One for each interface.
     links: Vec<LinkDetails>,
-    /// Whether it has routing tables other than the main and the local one.
-    policy_routing: bool,
+    /// Those of both families, even if they are the usual ones.
+    rules: Vec<Rule>,
+    /// The priorities of the rules that the model cannot express.
+    odd_rules: Vec<u32>,
 }
 
 struct LinkDetails {

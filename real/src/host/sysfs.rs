@@ -4,23 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use serde::Serialize;
 use wireup_protocol::host::RdmaKind;
+use wireup_protocol::host::capture::RdmaPort;
 
 pub(super) const RDMA_DEVICES: &str = "/sys/class/infiniband";
-
-/// A port of an RDMA device.
-#[derive(Debug, PartialEq, Serialize)]
-pub(super) struct RdmaPort {
-    pub(super) device: String,
-    port: u32,
-    pub(super) kind: RdmaKind,
-    active: bool,
-    /// Such as `100 Gb/sec (4X EDR)`.
-    rate: Option<String>,
-    /// The network interfaces on it.
-    pub(super) interfaces: Vec<String>,
-}
 
 pub(super) fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()

@@ -6,13 +6,15 @@
 //!
 //! A rank that is refused gets zeros for a MAC, so that it can tell refusal from a coordinator's death.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,10 +22,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
+use wireup_protocol::text::some_of;
 use wireup_protocol::{JobKey, Mac, Nonce, Rank};
 
 use super::invitation::Invitation;
-use super::random;
+use super::{interrupt, random};
 use crate::RealResult;
 use crate::clock::{Clock, Stamp};
 use crate::control::{self, Downlink, Event, Up};
@@ -31,10 +34,12 @@ use crate::coordinator::Coordinator;
 use crate::job::Rules;
 
 /// It ends with the version of everything on this connection, which is the release's own.
-const MAGIC: &[u8; 8] = b"WIREUPC1";
+const MAGIC: &[u8; 8] = b"WIREUPC2";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_FRAME: u32 = 1 << 30;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// `srun` has the ranks killed a moment after it has passed on a second Ctrl-C.
+const LOOK_FOR_SIGNAL_EVERY: Duration = Duration::from_millis(2);
 
 /// What an admitted rank is told.
 #[derive(Serialize, Deserialize)]
@@ -80,12 +85,16 @@ impl Gate {
             events,
         });
         let mut guests = FuturesUnordered::new();
-        let mut job =
-            std::pin::pin!(Coordinator::new(self.rules, u32::from_be_bytes(random())).run(inbox));
+        let port = self.listener.local_addr().ok().map(|address| address.port());
+        let coordinator = Coordinator::new(self.rules, u32::from_be_bytes(random()), port);
+        let mut job = std::pin::pin!(coordinator.run(inbox));
+        let mut signal =
+            std::pin::pin!(interrupt::until_set(&self.interrupted, LOOK_FOR_SIGNAL_EVERY).fuse());
         let mut looks = tokio::time::interval(LOOK_EVERY);
         loop {
             tokio::select! {
                 result = &mut job => return result,
+                () = &mut signal => drop(door.events.send(Event::Interrupted)),
                 Some(()) = guests.next() => {}
                 accepted = self.listener.accept() => match accepted {
                     Ok((stream, _)) => guests.push(Rc::clone(&door).serve(stream)),
@@ -93,8 +102,7 @@ impl Gate {
                 },
                 _ = looks.tick() => {
                     let gone = std::iter::from_fn(&mut watch).map(|(rank, why)| Event::Gone(rank, why));
-                    let interrupted = self.interrupted.load(Ordering::Relaxed).then_some(Event::Interrupted);
-                    interrupted.into_iter().chain(gone).for_each(|event| _ = door.events.send(event));
+                    gone.for_each(|event| _ = door.events.send(event));
                 }
             }
         }
@@ -148,12 +156,13 @@ impl Door {
 pub(super) enum Barred {
     /// A coordinator answered, but is not this job's.
     Refused,
-    Unreached(io::Error),
+    /// What became of the tries.
+    Unreached(String),
 }
 
 impl From<io::Error> for Barred {
     fn from(error: io::Error) -> Self {
-        Self::Unreached(error)
+        Self::Unreached(error.to_string())
     }
 }
 
@@ -162,6 +171,7 @@ pub(super) async fn enter(
     invitation: &Invitation,
     rank: Rank,
     size: u32,
+    give_up: impl Future<Output = ()>,
 ) -> Result<(TcpStream, Welcome, Clock), Barred> {
     let key = JobKey::new(&invitation.secret);
     let attempt = async |address: SocketAddr| {
@@ -189,24 +199,43 @@ pub(super) async fn enter(
         let clock = clock.set_by(asked, welcome.now);
         Ok((stream, welcome, clock))
     };
-    let mut attempts: FuturesUnordered<_> = invitation
+    let attempts: FuturesUnordered<_> = invitation
         .addresses
         .iter()
-        .map(|&address| timeout(HANDSHAKE_TIMEOUT, attempt(address)))
+        .map(async |&address| (address, timeout(HANDSHAKE_TIMEOUT, attempt(address)).await))
         .collect();
-    let (mut refused, mut failure) = (false, io::Error::from(io::ErrorKind::TimedOut));
-    while let Some(result) = attempts.next().await {
+    let mut attempts = std::pin::pin!(attempts.take_until(give_up));
+    let mut errors = BTreeMap::new();
+    let mut refused = false;
+    while let Some((address, result)) = attempts.next().await {
         match result {
             Ok(Ok(entered)) => return Ok(entered),
             Ok(Err(Barred::Refused)) => refused = true,
-            // What a listener said is worth more than an address that led nowhere.
-            Ok(Err(Barred::Unreached(error))) if failure.kind() != io::ErrorKind::Other => {
-                failure = error
-            }
-            _ => {}
+            Ok(Err(Barred::Unreached(error))) => _ = errors.insert(address, error),
+            Err(_) => {}
         }
     }
-    Err(if refused { Barred::Refused } else { failure.into() })
+    Err(if refused {
+        Barred::Refused
+    } else {
+        Barred::Unreached(fates(&invitation.addresses, &errors))
+    })
+}
+
+/// An address without an error gave no answer.
+fn fates(addresses: &[SocketAddr], errors: &BTreeMap<SocketAddr, String>) -> String {
+    // On another host, loopback says nothing of rank 0.
+    let is_outer = |address: &SocketAddr| !address.ip().is_loopback();
+    let any_outer = addresses.iter().any(is_outer);
+    some_of(addresses.iter().filter(|address| is_outer(address) || !any_outer).map(|address| {
+        match errors.get(address) {
+            Some(error) => format!("{address}: {error}"),
+            None => format!(
+                "{address}: no answer, as when a firewall blocks TCP port {}",
+                address.port()
+            ),
+        }
+    }))
 }
 
 /// Carries a rank's messages until the coordinator closes, or has been silent for `patience`.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use wireup_protocol::JobKey;
 use wireup_protocol::host::{Host, is_link_local};
 
-use crate::Error;
+use crate::{Error, Ports};
 
 /// Open MPI's launcher puts a random key for each job into the second of these.
 const KEY_VARIABLES: [&str; 2] = ["WIREUP_JOB_KEY", "OMPI_MCA_orte_precondition_transports"];
@@ -40,10 +40,16 @@ impl Invitation {
         Self { secret: super::random(), addresses }
     }
 
-    pub(super) fn at(address: &str, key_file: Option<&Path>) -> Result<Self, Error> {
+    pub(super) fn at(address: &str, key_file: Option<&Path>, ports: Ports) -> Result<Self, Error> {
         let addresses = address.to_socket_addrs().map_err(|error| {
             Error::BadInput(format!("cannot use the rendezvous address `{address}`: {error}"))
         })?;
+        let addresses: Vec<_> = addresses.collect();
+        if addresses.iter().any(|address| !ports.contains(address.port())) {
+            return Err(Error::BadInput(format!(
+                "the rendezvous address `{address}` is not within the ports {ports}"
+            )));
+        }
         let key = match key_file {
             Some(path) => read_private(path)?,
             None => KEY_VARIABLES.iter().find_map(|name| std::env::var(name).ok()).ok_or_else(|| {
@@ -55,10 +61,7 @@ impl Invitation {
                 "the job key is shorter than {SHORTEST_KEY} characters; {HOW_TO_MAKE_ONE}"
             )));
         }
-        Ok(Self {
-            secret: JobKey::new(&[0; 32]).sign(key.trim().as_bytes()),
-            addresses: addresses.collect(),
-        })
+        Ok(Self { secret: JobKey::new(&[0; 32]).sign(key.trim().as_bytes()), addresses })
     }
 
     pub(super) fn encode(&self) -> String {

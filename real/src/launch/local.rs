@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use wireup_protocol::{Node, Rank};
+use wireup_protocol::{Node, Port, Rank};
 
 use super::gate::Gate;
 use super::invitation::Invitation;
@@ -49,8 +49,10 @@ pub(super) async fn coordinate<N: Node>(
         .record
         .as_deref()
         .map_or(Ok(()), |folder| record::begin(folder, size, true, launch.description))?;
-    let listener = listen_on(Some(Ipv4Addr::LOCALHOST.into()), 0, size + 128)
-        .map_err(cannot("listen on 127.0.0.1"))?;
+    let listener = job
+        .ports
+        .open(Port::Any, |port| listen_on(Some(Ipv4Addr::LOCALHOST.into()), port, size + 128))
+        .map_err(job.ports.cannot("listen on 127.0.0.1"))?;
     let port = listener.local_addr().map_err(cannot("listen on 127.0.0.1"))?.port();
     let invitation = Invitation {
         secret: random(),

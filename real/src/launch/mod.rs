@@ -6,6 +6,7 @@
 mod descriptors;
 mod folder;
 mod gate;
+mod interrupt;
 mod invitation;
 mod local;
 mod place;
@@ -37,7 +38,7 @@ pub struct Launch<'a, N: Node> {
     pub describe: Describe<'a, N>,
     /// Where to record it.
     pub record: Option<PathBuf>,
-    /// Setting this at the coordinator ends the job as a hang, with an account of what was pending.
+    /// Setting this at any rank ends the job as a hang, with an account of what was pending.
     pub interrupted: Arc<AtomicBool>,
 }
 
@@ -59,7 +60,8 @@ impl<'a, N: Node> Launch<'a, N> {
         record: Option<PathBuf>,
     ) -> Option<Result<(), Error>> {
         let (rank, size, invitation) = local::inherited()?;
-        let seat = rank::Seat { rank, size, loopback_only: true, record };
+        let seat =
+            rank::Seat { rank, size, loopback_only: true, record, interrupted: Arc::default() };
         Some(
             runtime().and_then(|runtime| {
                 runtime.block_on(rank::play_invited(describe, seat, invitation))

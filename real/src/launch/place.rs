@@ -4,16 +4,9 @@ use std::path::PathBuf;
 
 use wireup_protocol::Rank;
 
+use super::pmi::{self, Channel};
 use crate::Error;
 
-/// The variables that hold a rank and the job's size, in the order in which they are believed. An
-/// inner launcher comes before the one that it runs under.
-const VARIABLES: [(&str, &str); 4] = [
-    ("WIREUP_RANK", "WIREUP_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-];
 /// Every rank is sent every card.
 pub(crate) const MAX_RANKS: u32 = 8192;
 
@@ -25,9 +18,19 @@ pub struct Place {
     pub rank: Rank,
     /// The number of ranks.
     pub size: u32,
-    /// Whether it came from PMI's variables.
-    pub(super) has_pmi: bool,
+    pub(super) launcher: Launcher,
 }
+
+/// What gave this process its rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Launcher {
+    ByHand,
+    OpenMpi,
+    Pmi(Channel),
+    Slurm,
+}
+
+type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// How the ranks find rank 0 and learn the key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,28 +52,87 @@ pub enum Meeting {
 impl Place {
     /// None if no launcher started this process.
     pub fn from_environment() -> Result<Option<Self>, Error> {
-        Self::read(|name| std::env::var(name).ok())
+        Self::read(&variable, pmi::ask_place)
     }
 
-    fn read(environment: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
-        let found = VARIABLES
-            .iter()
-            .find_map(|&(rank, size)| Some((rank, size, environment(rank)?, environment(size)?)));
-        let Some((rank_name, size_name, rank, size)) = found else { return Ok(None) };
+    fn read(
+        environment: Environment,
+        ask_pmi: impl FnOnce() -> Result<[String; 2], Error>,
+    ) -> Result<Option<Self>, Error> {
+        let Some(launcher) = Launcher::innermost(environment) else { return Ok(None) };
+        let ([rank_name, size_name], [rank, size]) = match launcher {
+            Launcher::Pmi(Channel::Port) => (["rank", "size"], ask_pmi()?),
+            _ => {
+                let names = launcher.variables();
+                (names, names.map(|name| environment(name).unwrap_or_default()))
+            }
+        };
         match (rank.trim().parse(), size.trim().parse()) {
             (Ok(rank), Ok(size)) if rank < size => {
                 check_size(size)?;
-                Ok(Some(Self {
-                    rank: Rank(rank),
-                    size,
-                    has_pmi: rank_name == "PMI_RANK" && environment("PMI_FD").is_some(),
-                }))
+                Ok(Some(Self { rank: Rank(rank), size, launcher }))
             }
             _ => Err(Error::BadInput(format!(
                 "{rank_name}={rank} and {size_name}={size} name no rank; ranks count from 0"
             ))),
         }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+impl Launcher {
+    /// A process also inherits the variables of the launchers that its own runs under.
+    fn innermost(environment: Environment) -> Option<Self> {
+        let is_set =
+            |launcher: &Self| launcher.variables().iter().all(|it| environment(it).is_some());
+        let pmi = Self::Pmi(Channel::Descriptor);
+        [Self::ByHand, Self::OpenMpi, Self::Pmi(Channel::Port), pmi, Self::Slurm]
+            .into_iter()
+            .filter(is_set)
+            .find(|&launcher| launcher != pmi || !pmi_is_of_an_outer_step(environment))
+    }
+
+    /// Those that hold the rank and the job's size, or say where to ask for them.
+    fn variables(self) -> [&'static str; 2] {
+        match self {
+            Self::ByHand => ["WIREUP_RANK", "WIREUP_SIZE"],
+            Self::OpenMpi => ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+            Self::Pmi(Channel::Port) => ["PMI_ID", "PMI_PORT"],
+            Self::Pmi(Channel::Descriptor) => ["PMI_RANK", "PMI_SIZE"],
+            Self::Slurm => ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+        }
+    }
+
+    /// Tells this job from others that use the same folder, as far as the launcher allows.
+    pub(super) fn job_name(self) -> String {
+        self.job_name_in(&variable)
+    }
+
+    /// Only what the launcher gives to every rank counts. `mpirun` starts the ranks of its own node
+    /// itself and the others through `srun` or ssh, so they differ in Slurm's variables.
+    fn job_name_in(self, environment: Environment) -> String {
+        let names: &[&str] = match self {
+            Self::ByHand => &[],
+            Self::OpenMpi => &["PMIX_NAMESPACE"],
+            Self::Pmi(_) | Self::Slurm => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        };
+        let parts =
+            names.iter().chain(&["WIREUP_JOB"]).map(|name| environment(name).unwrap_or_default());
+        let parts: Vec<_> = parts.collect();
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(parts.join("\n").as_bytes()))
+    }
+}
+
+/// `srun --mpi=pmi2` sets `PMI_JOBID` to JOB.STEP, and an `srun` inside that step passes it on.
+/// Hydra leaves it alone, and is known by `MPI_LOCALRANKID`.
+fn pmi_is_of_an_outer_step(environment: Environment) -> bool {
+    let (Some(id), Some(step)) = (environment("PMI_JOBID"), environment("SLURM_STEP_ID")) else {
+        return false;
+    };
+    environment("MPI_LOCALRANKID").is_none() && id.split_once('.').is_some_and(|(_, of)| of != step)
 }
 
 pub(super) fn check_size(size: u32) -> Result<(), Error> {
@@ -83,39 +145,53 @@ pub(super) fn check_size(size: u32) -> Result<(), Error> {
     }
 }
 
-/// Tells this job from others that use the same folder, as far as the launcher allows.
-pub(super) fn job_name() -> String {
-    let parts = ["SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "WIREUP_JOB"]
-        .map(|name| std::env::var(name).unwrap_or_default());
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(parts.join("\n").as_bytes()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn place(variables: &str) -> Result<Option<(u32, u32, bool)>, Error> {
-        let value = |name: &str| {
-            variables
-                .split(' ')
-                .find_map(|set| set.strip_prefix(&format!("{name}=")).map(str::to_owned))
-        };
-        Place::read(value).map(|place| place.map(|place| (place.rank.0, place.size, place.has_pmi)))
+    const STEP: &str = "SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
+    const PMI: &str = "PMI_RANK=5 PMI_SIZE=8 PMI_FD=6";
+
+    fn among(variables: &str) -> impl Fn(&str) -> Option<String> {
+        move |name| {
+            let mut sets = variables.split(' ');
+            sets.find_map(|set| set.strip_prefix(&format!("{name}=")).map(str::to_owned))
+        }
+    }
+
+    fn place(variables: &str) -> Result<Option<(u32, u32, Launcher)>, Error> {
+        let place = Place::read(&among(variables), || Ok(["6".into(), "9".into()]))?;
+        Ok(place.map(|place| (place.rank.0, place.size, place.launcher)))
     }
 
     #[test]
     fn the_innermost_launcher_is_believed() {
-        let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
         assert_eq!(place("SLURM_PROCID=0 SLURM_NTASKS=8"), Ok(None));
-        assert_eq!(place(slurm), Ok(Some((1, 2, false))));
-        assert_eq!(
-            place(&format!("{slurm} PMI_RANK=5 PMI_SIZE=8 PMI_FD=6")),
-            Ok(Some((5, 8, true)))
-        );
-        assert_eq!(
-            place(&format!("{slurm} OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4")),
-            Ok(Some((3, 4, false)))
-        );
         assert!(place("WIREUP_RANK=4 WIREUP_SIZE=4").is_err());
+        let pmi = (5, 8, Launcher::Pmi(Channel::Descriptor));
+        for (more, expected) in [
+            (String::new(), (1, 2, Launcher::Slurm)),
+            (format!("{PMI} PMI_JOBID=7.1"), pmi),
+            (format!("{PMI} PMI_JOBID=7.0"), (1, 2, Launcher::Slurm)),
+            (format!("{PMI} PMI_JOBID=7.0 MPI_LOCALRANKID=0"), pmi),
+            (format!("{PMI} PMI_ID=6 PMI_PORT=node0:9"), (6, 9, Launcher::Pmi(Channel::Port))),
+            ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4".into(), (3, 4, Launcher::OpenMpi)),
+        ] {
+            assert_eq!(place(&format!("{STEP} {more}")), Ok(Some(expected)), "{more}");
+        }
+    }
+
+    #[test]
+    fn a_job_is_named_by_what_all_its_ranks_share() {
+        let name = |launcher: Launcher, variables: &str| launcher.job_name_in(&among(variables));
+        let remote = format!("{STEP} PMIX_NAMESPACE=41");
+        let local = name(Launcher::OpenMpi, "SLURM_JOB_ID=7 PMIX_NAMESPACE=41");
+        assert_eq!(local, name(Launcher::OpenMpi, &remote));
+        assert_ne!(local, name(Launcher::OpenMpi, "SLURM_JOB_ID=7 PMIX_NAMESPACE=42"));
+        assert_eq!(name(Launcher::ByHand, STEP), name(Launcher::ByHand, ""));
+        assert_ne!(
+            name(Launcher::Slurm, STEP),
+            name(Launcher::Slurm, "SLURM_JOB_ID=7 SLURM_STEP_ID=2")
+        );
     }
 }

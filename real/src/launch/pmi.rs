@@ -1,6 +1,8 @@
 //! Passing the invitation through PMI-1, as `srun --mpi=pmi2` and Hydra speak it.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use filedescriptor::FileDescriptor;
@@ -8,35 +10,55 @@ use wireup_protocol::text::duration;
 
 use super::invitation::Invitation;
 use crate::Error;
+use crate::error::cannot;
 
 /// Both launchers claim to take 1,024 bytes, and lose longer values than this without a word.
 const LONGEST_VALUE: usize = 900;
+/// For Hydra's proxy, which runs on this host, to say who this process is.
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 
-/// Rank 0 gives its invitation, and every rank gets it.
+/// How the launcher is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Channel {
+    /// The socket in `PMI_FD`, which serves one program only.
+    Descriptor,
+    /// The address in `PMI_PORT`, as `mpiexec.hydra -pmi-port` gives it. It takes any number of visits.
+    Port,
+}
+
+/// The rank and the job's size, from the launcher at `PMI_PORT`.
+pub(super) fn ask_place() -> Result<[String; 2], Error> {
+    let visit = || {
+        let (mut client, place) = Client::dial()?;
+        client.init()?;
+        // Hydra takes a process that leaves without this for dead.
+        client.ask("finalize").map(|_| place)
+    };
+    visit().map_err(cannot("ask the launcher at PMI_PORT for this process's rank"))
+}
+
+/// Rank 0 gives its invitation, and every rank gets it. None if PMI is closed, as it is for all
+/// ranks once an earlier program of theirs has used it.
 pub(super) async fn exchange(
+    channel: Channel,
     own: Option<Invitation>,
     patience: Duration,
-) -> Result<Invitation, Error> {
+) -> Result<Option<Invitation>, Error> {
     let (result, arrived) = tokio::sync::oneshot::channel();
     // The descriptor blocks, and changing that would change it for the launcher too.
     let spawned = std::thread::Builder::new().spawn(move || {
-        let number: Option<std::os::fd::RawFd> =
-            std::env::var("PMI_FD").ok().and_then(|text| text.parse().ok());
-        let descriptor = number
-            .ok_or_else(|| io::Error::other("PMI_FD is not a number"))
-            .and_then(|number| FileDescriptor::dup(&number).map_err(io::Error::other));
-        result.send(
-            descriptor.and_then(|descriptor| Client(BufReader::new(descriptor)).exchange(own)),
-        )
+        result.send(match channel {
+            Channel::Descriptor => through_descriptor(own),
+            Channel::Port => through_port(own).map(Some),
+        })
     });
-    spawned.map_err(|error| {
-        Error::Environment(format!("cannot start a thread to talk to the launcher: {error}"))
-    })?;
+    spawned.map_err(cannot("start a thread to talk to the launcher"))?;
     match tokio::time::timeout(patience, arrived).await {
-        Ok(Ok(Ok(invitation))) => Ok(invitation),
-        Ok(Ok(Err(error))) => {
-            Err(Error::Environment(format!("cannot talk to the launcher over PMI: {error}")))
-        }
+        Ok(Ok(exchanged)) => exchanged.map_err(|error| {
+            Error::Environment(format!(
+                "cannot talk to the launcher over PMI: {error}; --rendezvous does without it"
+            ))
+        }),
         _ => Err(Error::Environment(format!(
             "not every rank reached the launcher's barrier within {}. PMI does not say which; with --rendezvous the missing ranks are named",
             duration(patience)
@@ -44,25 +66,82 @@ pub(super) async fn exchange(
     }
 }
 
+fn through_descriptor(own: Option<Invitation>) -> io::Result<Option<Invitation>> {
+    let number = std::env::var("PMI_FD").ok().and_then(|text| text.parse::<RawFd>().ok());
+    let descriptor = number.and_then(|number| FileDescriptor::dup(&number).ok());
+    // If a wrapper has closed it, the number may by now be a file of this process.
+    let Some(socket) = descriptor.filter(|it| socket2::SockRef::from(it).peer_addr().is_ok())
+    else {
+        return Ok(None);
+    };
+    let mut client = Client(BufReader::new(socket));
+    match client.init() {
+        Err(error) if is_closed(&error) => Ok(None),
+        space => client.exchange(&space?, "wireup", own).map(Some),
+    }
+}
+
+fn is_closed(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+fn through_port(own: Option<Invitation>) -> io::Result<Invitation> {
+    let (mut client, _) = Client::dial()?;
+    let space = client.init()?;
+    // Earlier runs in the same launched script have left their keys.
+    let mut run = 0;
+    while client.ask(&format!("get kvsname={space} key=wireup{run}-0")).is_ok() {
+        run += 1;
+    }
+    client.ask("barrier_in")?;
+    client.exchange(&space, &format!("wireup{run}"), own)
+}
+
 struct Client<S>(BufReader<S>);
 
+impl Client<TcpStream> {
+    /// It also gives the rank and the size.
+    fn dial() -> io::Result<(Self, [String; 2])> {
+        let [address, id] =
+            ["PMI_PORT", "PMI_ID"].map(|name| std::env::var(name).unwrap_or_default());
+        let mut client = Self(BufReader::new(TcpStream::connect(address)?));
+        client.0.get_ref().set_read_timeout(Some(ANSWER_WITHIN))?;
+        client.ask(&format!("initack pmiid={id}"))?;
+        let mut settings = String::new();
+        for _ in ["size", "rank", "debug"] {
+            settings += &client.reply("initack")?;
+        }
+        client.0.get_ref().set_read_timeout(None)?;
+        Ok((client, [field(&settings, "rank")?, field(&settings, "size")?]))
+    }
+}
+
 impl<S: Read + Write> Client<S> {
-    fn exchange(&mut self, own: Option<Invitation>) -> io::Result<Invitation> {
+    /// Gives the name of the job's store.
+    fn init(&mut self) -> io::Result<String> {
         self.ask("init pmi_version=1 pmi_subversion=1")?;
-        let space = field(&self.ask("get_my_kvsname")?, "kvsname")?;
+        field(&self.ask("get_my_kvsname")?, "kvsname")
+    }
+
+    fn exchange(
+        &mut self,
+        space: &str,
+        key: &str,
+        own: Option<Invitation>,
+    ) -> io::Result<Invitation> {
         // A full stop marks the last piece.
         let text = own.map(|own| format!("{}.", own.encode())).unwrap_or_default();
         for (index, piece) in text.as_bytes().chunks(LONGEST_VALUE).enumerate() {
             self.ask(&format!(
-                "put kvsname={space} key=wireup-{index} value={}",
+                "put kvsname={space} key={key}-{index} value={}",
                 String::from_utf8_lossy(piece)
             ))?;
         }
         self.ask("barrier_in")?;
         let mut text = String::new();
         for index in 0.. {
-            text +=
-                &field(&self.ask(&format!("get kvsname={space} key=wireup-{index}"))?, "value")?;
+            text += &field(&self.ask(&format!("get kvsname={space} key={key}-{index}"))?, "value")?;
             if text.ends_with('.') {
                 break;
             }
@@ -75,10 +154,14 @@ impl<S: Read + Write> Client<S> {
     /// An error never quotes the line, which may hold the key.
     fn ask(&mut self, command: &str) -> io::Result<String> {
         self.0.get_mut().write_all(format!("cmd={command}\n").as_bytes())?;
+        self.reply(command.split(' ').next().unwrap_or_default())
+    }
+
+    fn reply(&mut self, name: &str) -> io::Result<String> {
         let mut reply = String::new();
-        let name = command.split(' ').next().unwrap_or_default();
         if self.0.by_ref().take(1 << 16).read_line(&mut reply)? == 0 {
-            return Err(io::Error::other(format!("it closed the connection at `{name}`")));
+            let problem = format!("it closed the connection at `{name}`");
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, problem));
         }
         // Some of Hydra's replies have no result code.
         match field(&reply, "rc") {
@@ -125,7 +208,7 @@ mod tests {
     fn exchange(own: Option<Invitation>) -> io::Result<Invitation> {
         let (near, far) = UnixStream::pair().unwrap();
         std::thread::spawn(|| launcher(far));
-        Client(BufReader::new(near)).exchange(own)
+        Client(BufReader::new(near)).exchange("kvs_1", "wireup", own)
     }
 
     #[test]

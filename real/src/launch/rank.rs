@@ -2,26 +2,33 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use wireup_protocol::pairing::Allowed;
 use wireup_protocol::text::duration;
-use wireup_protocol::{Boot, JobKey, Node, Nonce, Rank, Shared};
+use wireup_protocol::{Boot, JobKey, Node, Nonce, Port, Rank, Shared};
 
+use super::folder::Folder;
 use super::gate::{self, Barred, Gate, Welcome};
 use super::invitation::Invitation;
-use super::{Describe, Launch, Meeting, Place, descriptors, folder, pmi, random};
+use super::place::Launcher;
+use super::{Describe, Launch, Meeting, Place, descriptors, interrupt, pmi, random};
 use crate::clock::Clock;
+use crate::control::Up;
 use crate::driver::{self, Surroundings};
 use crate::error::cannot;
 use crate::host::ThisHost;
-use crate::net::{System, listen_on, reserve_port};
+use crate::net::{Reservation, System, listen_on};
 use crate::record::{self, Log};
 use crate::{Error, RealResult, control};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// So that the last try can tell a refusal from silence.
+const SHORTEST_TRY: Duration = Duration::from_millis(500);
 /// On top of the deadline, so that the coordinator gives up on a rank before the rank gives up on it.
 const GRACE: Duration = Duration::from_secs(10);
 const MISMATCH: &str = "it has another key, or another number of ranks";
@@ -31,12 +38,13 @@ pub(super) struct Seat {
     pub(super) size: u32,
     pub(super) loopback_only: bool,
     pub(super) record: Option<PathBuf>,
+    pub(super) interrupted: Arc<AtomicBool>,
 }
 
 /// Where an invitation comes from.
 enum Source<'a> {
     Known(Invitation),
-    Folder(&'a Path),
+    Folder(Folder<'a>),
 }
 
 pub(super) async fn launched<N: Node>(
@@ -44,24 +52,25 @@ pub(super) async fn launched<N: Node>(
     place: Place,
     meeting: &Meeting,
 ) -> Result<Option<RealResult>, Error> {
-    let Place { rank, size, has_pmi } = place;
+    let Place { rank, size, launcher } = place;
     let job = (launch.describe)(launch.description, size, false)?;
-    let deadline = job.rules().deadline;
-    let (given, folder) = match meeting {
+    let rules = job.rules().behind_a_network();
+    let patience = rules.join_within;
+    let interrupted = launch.interrupted.clone();
+    let seat =
+        Seat { rank, size, loopback_only: false, record: launch.record.clone(), interrupted };
+    let given = match meeting {
         Meeting::Address { address, key_file } => {
-            (Some(Invitation::at(address, key_file.as_deref())?), None)
+            Some(Invitation::at(address, key_file.as_deref(), job.ports)?)
         }
-        Meeting::Folder(folder) => (None, Some(&**folder)),
-        Meeting::Automatic => (None, (!has_pmi).then_some(Path::new("."))),
+        _ => None,
     };
-    let seat = Seat { rank, size, loopback_only: false, record: launch.record.clone() };
     if rank != Rank(0) {
-        let source = match (given, folder) {
-            (Some(given), _) => Source::Known(given),
-            (None, Some(folder)) => Source::Folder(folder),
-            (None, None) => Source::Known(pmi::exchange(None, deadline).await?),
+        let source = match given {
+            Some(given) => Source::Known(given),
+            None => pass_invitation(None, meeting, launcher, &seat, patience).await?,
         };
-        return play(launch.describe, seat, source, deadline).await.map(|()| None);
+        return play(launch.describe, seat, source, patience).await.map(|()| None);
     }
 
     descriptors::ensure(u64::from(size) + descriptors::peers(&job.workload, rank), "rank 0")?;
@@ -70,33 +79,78 @@ pub(super) async fn launched<N: Node>(
         .as_deref()
         .map_or(Ok(()), |folder| record::begin(folder, size, false, launch.description))?;
     // A host's own name often stands for loopback there, so only a literal address is taken at its word.
-    let literal = if let Meeting::Address { address, .. } = meeting {
-        address.parse::<SocketAddr>().ok()
-    } else {
-        None
+    let literal = match meeting {
+        Meeting::Address { address, .. } => address.parse::<SocketAddr>().ok().map(|it| it.ip()),
+        _ => None,
     };
-    let port = given.as_ref().and_then(|given| given.addresses.first()).map_or(0, SocketAddr::port);
-    let listener = listen_on(literal.map(|address| address.ip()), port, size + 128)
-        .map_err(cannot("listen for the other ranks"))?;
+    let listen = |port| listen_on(literal, port, size + 128);
+    let listener = match given.as_ref().and_then(|given| given.addresses.first()) {
+        Some(address) => {
+            listen(address.port()).map_err(cannot(format!("listen on port {}", address.port())))
+        }
+        None => job
+            .ports
+            .open(Port::Any, listen)
+            .map_err(job.ports.cannot("listen for the other ranks")),
+    }?;
     let port = listener.local_addr().map_err(cannot("listen for the other ranks"))?.port();
-    let (mut invitation, needs_passing) =
-        (Invitation::to(&ThisHost::read()?.host, port), given.is_none());
-    invitation = given.unwrap_or(invitation);
-    let _posted = folder.map(|folder| folder::post(folder, &invitation)).transpose()?;
-    if needs_passing && folder.is_none() {
-        pmi::exchange(Some(invitation.clone()), deadline).await?;
-    }
-    let (description, interrupted) = (launch.description.to_owned(), launch.interrupted.clone());
-    let gate =
-        Gate { listener, secret: invitation.secret, description, rules: job.rules(), interrupted };
+    let mut _posted = None;
+    let invitation = match given {
+        Some(given) => given,
+        None => {
+            let own = Invitation::to(&ThisHost::read()?.host, port);
+            let source = pass_invitation(Some(own.clone()), meeting, launcher, &seat, patience);
+            if let Source::Folder(folder) = source.await? {
+                _posted = Some(folder.post(&own)?);
+            }
+            own
+        }
+    };
+    let gate = Gate {
+        listener,
+        secret: invitation.secret,
+        description: launch.description.to_owned(),
+        rules,
+        interrupted: launch.interrupted.clone(),
+    };
+    // The gate watches for this process's signals.
+    let seat = Seat { interrupted: Arc::default(), ..seat };
     let own_part = async {
-        play(launch.describe, seat, Source::Known(invitation), deadline).await?;
-        std::future::pending().await
+        match play(launch.describe, seat, Source::Known(invitation), patience + GRACE).await {
+            // The coordinator says so itself, with the port.
+            Ok(()) | Err(Error::NoCoordinator(_)) => std::future::pending().await,
+            Err(error) => Err(error),
+        }
     };
     tokio::select! {
         result = gate.coordinate(|| None) => Ok(Some(result)),
         failure = own_part => failure,
     }
+}
+
+/// Through PMI where that is asked for and open, and otherwise by naming the folder.
+async fn pass_invitation<'a>(
+    own: Option<Invitation>,
+    meeting: &'a Meeting,
+    launcher: Launcher,
+    seat: &Seat,
+    patience: Duration,
+) -> Result<Source<'a>, Error> {
+    if let (Meeting::Automatic, Launcher::Pmi(channel)) = (meeting, launcher) {
+        let exchange =
+            interrupt::unless_set(&seat.interrupted, pmi::exchange(channel, own, patience));
+        let stopped = || {
+            Error::Interrupted(format!(
+                "rank {} was waiting for the others at the launcher's barrier",
+                seat.rank
+            ))
+        };
+        if let Some(invitation) = exchange.await.ok_or_else(stopped)?? {
+            return Ok(Source::Known(invitation));
+        }
+    }
+    let path = if let Meeting::Folder(path) = meeting { path } else { Path::new(".") };
+    Ok(Source::Folder(Folder::new(path, launcher)))
 }
 
 /// The coordinator listens before it starts a child, so there is nothing to wait for.
@@ -117,11 +171,15 @@ async fn play<N: Node>(
     let ThisHost { host, scopes } =
         if seat.loopback_only { ThisHost::loopback_only() } else { ThisHost::read()? };
     let (stream, welcome, clock, secret) = find_coordinator(&source, &seat, patience).await?;
+    let coordinator = stream.peer_addr().map_or("its port".to_owned(), |it| it.to_string());
     let job = describe(&welcome.description, seat.size, seat.loopback_only)?;
     let only = seat.loopback_only.then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
-    let (_reservation, port) = reserve_port(only).map_err(cannot("reserve a port"))?;
-    let first_allowed =
-        Allowed::on(&host, &job.mca).iter().map(|allowed| allowed.net.addr()).find(IpAddr::is_ipv4);
+    let reservation =
+        Reservation::new(only, job.ports).map_err(job.ports.cannot("reserve a port"))?;
+    let first_allowed = Allowed::on(&host, &job.interfaces)
+        .iter()
+        .map(|allowed| allowed.net.addr())
+        .find(IpAddr::is_ipv4);
 
     let mut boot = Boot::new(seat.rank, seat.size, Shared::new(host));
     boot.seed = u64::from_be_bytes(random());
@@ -130,10 +188,17 @@ async fn play<N: Node>(
         &format!("rank {}", seat.rank),
     )?;
     let (uplink, downlink) = control::link();
+    // A launcher signals every rank, and the verdict needs each one's account.
+    let up = uplink.up.downgrade();
+    let pass_on_signal = async {
+        interrupt::until_set(&seat.interrupted, interrupt::LOOK_EVERY).await;
+        up.upgrade().map(|up| up.send(Up::Interrupted));
+        std::future::pending().await
+    };
     let surroundings = Surroundings {
         net: System { only, scopes },
         boot,
-        fixed_address: first_allowed.map(|ip| SocketAddr::new(ip, port)),
+        fixed_address: first_allowed.map(|ip| SocketAddr::new(ip, reservation.port)),
         key: JobKey::new(&JobKey::new(&secret).sign(&[&b"job key"[..], &welcome.salt].concat())),
         nonces: nonces(),
         clock,
@@ -144,14 +209,19 @@ async fn play<N: Node>(
             .unwrap_or_default(),
         uplink,
     };
-    match tokio::join!(
-        gate::carry(stream, downlink, job.rules().deadline + GRACE),
-        driver::run(&job, surroundings)
-    ) {
-        (_, true) => Ok(()),
-        (_, false) => Err(Error::NoCoordinator(
-            "its process ended, or stopped answering, before the job did".to_owned(),
-        )),
+    let patience = job.rules().behind_a_network().join_within + GRACE;
+    let control = gate::carry(stream, downlink, patience);
+    let part = async { tokio::join!(control, driver::run(&job, surroundings)).1 };
+    let has_ended = tokio::select! {
+        has_ended = part => has_ended,
+        never = pass_on_signal => never,
+    };
+    if has_ended {
+        Ok(())
+    } else {
+        Err(Error::NoCoordinator(format!(
+            "its process ended, or stopped answering at {coordinator}, before the job did"
+        )))
     }
 }
 
@@ -165,13 +235,24 @@ async fn find_coordinator(
         // A file may be left from an earlier job, so it is read again for each try.
         let (invitation, mut why) = match source {
             Source::Known(invitation) => (Some(invitation.clone()), String::new()),
-            Source::Folder(path) => (
-                folder::read(path)?,
-                format!("it left no invitation in {}, which all ranks must share", path.display()),
+            Source::Folder(folder) => (
+                folder.read()?,
+                format!(
+                    "it left no invitation in {}, which all ranks must share (or give --rendezvous)",
+                    folder.path.display()
+                ),
             ),
         };
         if let Some(invitation) = invitation {
-            match gate::enter(&invitation, seat.rank, seat.size).await {
+            let give_up = async {
+                let time_up = sleep_until(give_up_at.max(Instant::now() + SHORTEST_TRY));
+                interrupt::unless_set(&seat.interrupted, time_up).await;
+                // A child of `--local` has one try, for as long as that takes.
+                if patience.is_zero() {
+                    std::future::pending().await
+                }
+            };
+            match gate::enter(&invitation, seat.rank, seat.size, give_up).await {
                 Ok((stream, welcome, clock)) => {
                     return Ok((stream, welcome, clock, invitation.secret));
                 }
@@ -182,8 +263,14 @@ async fn find_coordinator(
                     )));
                 }
                 Err(Barred::Refused) => why = MISMATCH.to_owned(),
-                Err(Barred::Unreached(error)) => why = error.to_string(),
+                Err(Barred::Unreached(fates)) => why = fates,
             }
+        }
+        if seat.interrupted.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted(format!(
+                "rank {} had not reached rank 0: {why}",
+                seat.rank
+            )));
         }
         if Instant::now() >= give_up_at {
             return Err(Error::NoCoordinator(format!(

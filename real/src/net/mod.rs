@@ -11,7 +11,7 @@ use futures_util::stream::LocalBoxStream;
 use tokio::io::{AsyncRead, AsyncWrite};
 use wireup_protocol::NetError;
 
-pub(crate) use self::system::{System, listen_on, reserve_port};
+pub(crate) use self::system::{Reservation, System, listen_on};
 
 /// It gives the stream and its own address.
 pub(crate) type Dialling<S> = LocalBoxFuture<'static, io::Result<(S, SocketAddr)>>;
@@ -40,7 +40,7 @@ pub(crate) trait Net {
     /// Fails at once only where `connect` does.
     fn dial(&self, to: SocketAddr, from: Option<IpAddr>) -> io::Result<Dialling<Self::Stream>>;
 
-    fn bind(&self, ip: IpAddr) -> io::Result<Datagrams>;
+    fn bind(&self, ip: IpAddr, port: u16) -> io::Result<Datagrams>;
 }
 
 pub(crate) fn net_error(error: &io::Error) -> NetError {
@@ -56,6 +56,7 @@ pub(crate) fn net_error(error: &io::Error) -> NetError {
         | ErrorKind::NotConnected => NetError::Reset,
         ErrorKind::AddrInUse => NetError::AddressInUse,
         ErrorKind::AddrNotAvailable => NetError::AddressNotAvailable,
+        ErrorKind::PermissionDenied => NetError::PermissionDenied,
         ErrorKind::InvalidInput => NetError::InvalidArgument,
         _ if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) => {
             NetError::TooManyOpenFiles

@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::io::ReadBuf;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use wireup_protocol::Port;
 use wireup_protocol::host::is_link_local;
 
 use super::{Datagrams, Dialling, Listener, Net};
+use crate::Ports;
 
 /// A connection that cannot be accepted stays ready, so trying again at once would spin.
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(10);
@@ -63,11 +65,27 @@ pub(crate) fn listen_on(only: Option<IpAddr>, port: u16, backlog: u32) -> io::Re
     TcpListener::from_std(socket.into())
 }
 
-/// Keeps a port from other programs' dials while the socket lives. A listener can still have it.
-pub(crate) fn reserve_port(only: Option<IpAddr>) -> io::Result<(Socket, u16)> {
-    let socket = bound(only, 0)?;
-    let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
-    Ok((socket, port))
+/// Keeps a port from other programs' dials and other ranks' reservations. A listener can still have it.
+pub(crate) struct Reservation {
+    pub(crate) port: u16,
+    _socket: Socket,
+    _lock: Option<Socket>,
+}
+
+impl Reservation {
+    pub(crate) fn new(only: Option<IpAddr>, ports: Ports) -> io::Result<Self> {
+        ports.open(Port::Any, |port| {
+            let socket = bound(only, port)?;
+            // Sockets that do not listen can share a port that they name. An abstract name has one owner.
+            let mut lock = None;
+            if cfg!(target_os = "linux") && port != 0 {
+                let name = SockAddr::unix(format!("\0wireup-port-{port}"))?;
+                lock.insert(Socket::new(Domain::UNIX, Type::STREAM, None)?).bind(&name)?;
+            }
+            let port = socket.local_addr()?.as_socket().map_or(port, |address| address.port());
+            Ok(Self { port, _socket: socket, _lock: lock })
+        })
+    }
 }
 
 /// Without IPv4 mapped into IPv6, and without a scope, which means nothing to another host.
@@ -114,9 +132,15 @@ impl Net for System {
     fn dial(&self, to: SocketAddr, from: Option<IpAddr>) -> io::Result<Dialling<TcpStream>> {
         let (socket, scope) = (socket(to, Type::STREAM)?, self.scope_of(from));
         socket.set_tcp_nodelay(true)?;
-        // Dialling one's own address has that source anyway. Binding would hold a port for every
-        // dial through TIME_WAIT, and a few large jobs on one host would use them all up.
+        // Dialling one's own address has that source anyway.
         if let Some(from) = from.filter(|&from| from != to.ip()) {
+            // The port is then chosen by `connect`, and can serve other destinations too.
+            #[cfg(target_os = "linux")]
+            nix::sys::socket::setsockopt(
+                &socket,
+                nix::sys::socket::sockopt::IpBindAddressNoPort,
+                &true,
+            )?;
             socket.bind(&scoped(SocketAddr::new(from, 0), scope).into())?;
         }
         match socket.connect(&scoped(to, scope).into()) {
@@ -138,8 +162,8 @@ impl Net for System {
         Ok(connected.boxed_local())
     }
 
-    fn bind(&self, ip: IpAddr) -> io::Result<Datagrams> {
-        let (address, scope) = (SocketAddr::new(ip, 0), self.scope_of(Some(ip)));
+    fn bind(&self, ip: IpAddr, port: u16) -> io::Result<Datagrams> {
+        let (address, scope) = (SocketAddr::new(ip, port), self.scope_of(Some(ip)));
         let socket = socket(address, Type::DGRAM)?;
         // The kernel grants what it will, and less only means more loss.
         let _ = socket.set_recv_buffer_size(DATAGRAM_BUFFER);

@@ -1,7 +1,6 @@
 //! Recordings: a folder with `job.json`, and for each rank a log of JSON lines.
 
 mod log;
-mod replay;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,31 +12,30 @@ use wireup_protocol::job::Turn;
 use wireup_protocol::{Boot, Rank};
 
 pub(crate) use self::log::Log;
-pub use self::replay::{Divergence, Recording, Replay};
 use crate::Error;
 use crate::clock::Stamp;
 use crate::control::Ending;
 use crate::error::cannot;
 
-const FORMAT: u32 = 1;
-const JOB_FILE: &str = "job.json";
+pub(crate) const FORMAT: u32 = 1;
+pub(crate) const JOB_FILE: &str = "job.json";
 /// An output's longer byte strings are kept as a digest, since they follow from the inputs.
 const LONGEST_KEPT: usize = 512;
 
 #[derive(Serialize, Deserialize)]
-struct Header {
-    format: u32,
-    wireup: String,
-    size: u32,
+pub(crate) struct Header {
+    pub(crate) format: u32,
+    pub(crate) wireup: String,
+    pub(crate) size: u32,
     /// Whether it ran on loopback only.
-    local: bool,
+    pub(crate) local: bool,
     /// What the job was made from.
-    description: String,
+    pub(crate) description: String,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Line<I> {
+pub(crate) enum Line<I> {
     Start {
         format: u32,
         at: Stamp,
@@ -59,7 +57,7 @@ enum Line<I> {
     },
 }
 
-fn log_file(folder: &Path, rank: Rank) -> PathBuf {
+pub(crate) fn log_file(folder: &Path, rank: Rank) -> PathBuf {
     folder.join(format!("rank-{rank}.jsonl"))
 }
 
@@ -91,7 +89,7 @@ pub(crate) fn begin(folder: &Path, size: u32, local: bool, description: &str) ->
     write().map_err(cannot(format!("write {}", path.display())))
 }
 
-fn summarise(output: &impl Serialize) -> Value {
+pub(crate) fn summarise(output: &impl Serialize) -> Value {
     fn shorten(value: &mut Value) {
         match value {
             Value::String(text) if text.len() > LONGEST_KEPT => {

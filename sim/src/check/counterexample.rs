@@ -1,16 +1,18 @@
 //! From a path through the states to a scenario that replays it.
 
+use std::ops::ControlFlow;
+
 use serde::Serialize;
 use wireup_protocol::job::RunResult;
 
-use super::space::Space;
-use crate::cause::cause;
-use crate::guard::{Guard, PATIENCE};
-use crate::scenario::error::Result;
-use crate::scenario::spec::{ExpectSpec, Milestone, ScheduleSpec};
-use crate::shrink::is_clean;
-use crate::world::fault_name;
-use crate::{Engine, Scenario};
+use crate::cause::diagnose;
+use crate::engine::fault_name;
+use crate::format::error::Result;
+use crate::format::spec::ScheduleSpec;
+use crate::model::Schedule;
+use crate::model::faults::Milestone;
+use crate::scenario::Scenario;
+use crate::watchdog::Watchdog;
 
 /// A shortest way to a bad end.
 #[derive(Clone, Debug, Serialize)]
@@ -29,32 +31,36 @@ pub struct Counterexample {
     pub scenario: Scenario,
 }
 
-pub(super) fn write(space: &Space, mut schedule: ScheduleSpec) -> Result<Counterexample> {
-    let mut spec = (*space.scenario.spec).clone();
-    // Of the faults that were on call, only those that were called stay.
-    for (index, fault) in std::mem::take(&mut spec.faults).into_iter().enumerate() {
-        let (old, new) = (fault_name(index, fault.kind), fault_name(spec.faults.len(), fault.kind));
+/// `searched` has all the faults that were on call. Only those that were called stay.
+pub(super) fn write(searched: &Scenario, schedule: Schedule) -> Result<Counterexample> {
+    let Schedule { mut steps, repeat } = schedule;
+    let mut stays = Vec::new();
+    let mut staying = 0;
+    for (index, fault) in searched.model.faults.iter().enumerate() {
+        let old = fault_name(index, fault.name);
         let mut is_needed = fault.after.is_none_or(|after| after.event != Milestone::Step);
-        for step in schedule.steps.iter_mut().filter(|step| step.starts_with(&old)) {
-            (*step, is_needed) = (step.replacen(&old, &new, 1), true);
+        for step in steps.iter_mut().filter(|step| step.starts_with(&old)) {
+            *step = step.replacen(&old, &fault_name(staying, fault.name), 1);
+            is_needed = true;
         }
-        spec.faults.extend(is_needed.then_some(fault));
+        stays.push(is_needed);
+        staying += usize::from(is_needed);
     }
-    (spec.engine, spec.schedule) = (Engine::Fast, Some(schedule.clone()));
-    spec.protocol.profile = Some(space.scenario.profile().name.to_owned());
-    let replay = |spec| {
-        space
-            .scenario
-            .respecified(spec)
-            .map(|scenario| Guard::new(PATIENCE).run(&scenario, scenario.seed()))
-    };
-    let mut result = replay(spec.clone())?;
-    if !is_clean(&result) {
-        spec.expect = ExpectSpec::default();
-        wireup_protocol::job::Expect::default().judge(&mut result);
-    }
-    let cause = cause(&result);
-    spec.description = Some(format!("A shortest way to {cause}."));
-    let ScheduleSpec { steps, repeat } = schedule;
-    Ok(Counterexample { cause, steps, repeat, result, scenario: space.scenario.respecified(spec)? })
+    let scheduled = searched.edited(|spec| {
+        let mut stays = stays.into_iter();
+        spec.faults.retain(|_| stays.next() == Some(true));
+        spec.schedule = Some(ScheduleSpec { steps: steps.clone(), repeat: repeat.clone() });
+    })?;
+    let result = run_own_seed(&scheduled);
+    let cause = diagnose(&result).text;
+    let scenario =
+        scheduled.as_finding(format!("A shortest way to {cause}."), result.is_clean())?;
+    let result = scenario.model.judge(result, scenario.seed());
+    Ok(Counterexample { cause, steps, repeat, result, scenario })
+}
+
+pub(super) fn run_own_seed(scenario: &Scenario) -> RunResult {
+    let go_on = || ControlFlow::Continue(());
+    let run = scenario.run_watched(&mut Watchdog::default(), scenario.seed(), go_on);
+    run.expect("nothing stops it").result
 }

@@ -13,7 +13,7 @@ pub(super) struct Witness {
     pub(super) repeat: Vec<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Findings {
     pub(super) outcomes: BTreeSet<Outcome>,
     pub(super) violations: BTreeSet<String>,
@@ -38,7 +38,7 @@ impl Findings {
         let witness = Witness { state, repeat };
         if !result.passed {
             self.failure.get_or_insert((witness, result.unmet.clone()));
-        } else if crate::shrink::is_clean(result) {
+        } else if result.is_clean() {
         } else if expect.sometimes == Some(result.outcome) {
             self.hoped_for.get_or_insert(witness);
         } else {

@@ -33,9 +33,18 @@ impl Graph {
     /// What the next `more` states, and the search for cycles, may allocate at once.
     pub(super) fn bytes_needed_soon(&self, more: usize) -> usize {
         const PER_BUCKET: usize = 20;
-        // stateright's table doubles at about the same time.
-        let doubles = self.ids.len() + more > self.ids.capacity();
-        usize::from(doubles) * 3 * PER_BUCKET * self.ids.capacity() + 8 * self.states()
+        // Each state brings several steps, and some lead to no new state.
+        const STEPS_PER_STATE: usize = 256;
+        let doubled = |len: usize, capacity: usize, each: usize| {
+            if len > capacity { 2 * each * capacity } else { 0 }
+        };
+        let states = self.states() + more;
+        let steps = self.targets.len() + STEPS_PER_STATE * more;
+        doubled(states, self.ids.capacity(), PER_BUCKET)
+            + doubled(states, self.parents.capacity(), size_of::<Edge>())
+            + doubled(states, self.offsets.capacity(), size_of::<usize>())
+            + doubled(steps, self.targets.capacity(), size_of::<StateId>())
+            + 2 * size_of::<StateId>() * states
     }
 
     pub(super) fn add_start(&mut self, fingerprint: u64) {
@@ -73,7 +82,14 @@ impl Graph {
     }
 
     /// The sets of states that can go round among themselves. Each is in order, and so is the list.
-    pub(super) fn cycles(&self) -> Vec<Vec<StateId>> {
+    /// None if the bytes that finding them takes are not to be had.
+    pub(super) fn cycles(
+        &self,
+        has_room_for: impl FnOnce(usize) -> bool,
+    ) -> Option<Vec<Vec<StateId>>> {
+        // For petgraph's copy, which grows by doubling, and for a list of each set.
+        const PER_STATE: usize = 128;
+        const PER_STEP: usize = 32;
         // Nearly all states come before any cycle. Peeling them off keeps petgraph's copy small.
         let mut ways_in = vec![0u32; self.states()];
         self.targets.iter().for_each(|&target| ways_in[target as usize] += 1);
@@ -87,6 +103,12 @@ impl Graph {
         }
         let rest: Vec<StateId> =
             (0..).zip(ways_in).filter(|&(_, ways)| ways > 0).map(|(state, _)| state).collect();
+        let steps: usize = rest.iter().map(|&state| self.successors(state).len()).sum();
+        if rest.is_empty() {
+            return Some(Vec::new());
+        } else if !has_room_for(PER_STATE * rest.len() + PER_STEP * steps) {
+            return None;
+        }
         let node = |state: &StateId| rest.binary_search(state).ok().map(NodeIndex::new);
         let edges = rest.iter().flat_map(|from| {
             self.successors(*from).iter().filter_map(move |to| node(from).zip(node(to)))
@@ -99,7 +121,7 @@ impl Graph {
             .collect();
         cycles.iter_mut().for_each(|states| states.sort_unstable());
         cycles.sort_unstable();
-        cycles
+        Some(cycles)
     }
 }
 
@@ -115,7 +137,8 @@ mod tests {
         for (state, targets) in (0..).zip(successors) {
             (0..).zip(targets).for_each(|(step, &target)| _ = graph.add((state, step), target));
         }
-        assert_eq!(graph.cycles(), [vec![4, 5], vec![6]]);
+        assert_eq!(graph.cycles(|_| true).unwrap(), [vec![4, 5], vec![6]]);
+        assert_eq!(graph.cycles(|_| false), None);
         assert_eq!(graph.path(4), [(0, 0), (1, 0), (3, 0)]);
     }
 }

@@ -8,21 +8,23 @@ use std::collections::{BTreeMap, VecDeque};
 use super::findings::Findings;
 use super::graph::{Edge, Graph, StateId};
 use super::space::Space;
-use crate::world::Step;
+use crate::engine::Step;
 
 pub(super) fn find(
     space: &Space,
     graph: &Graph,
+    cycles: Vec<Vec<StateId>>,
     findings: &mut Findings,
-    goes_on: &mut dyn FnMut() -> bool,
+    is_stopped: impl Fn() -> bool,
 ) {
-    for states in graph.cycles() {
-        if findings.failure.is_some() || !goes_on() {
+    for states in cycles {
+        if findings.failure.is_some() || is_stopped() {
             return;
         }
         let mut component = Component { space, graph, states: &states, due: BTreeMap::new() };
         let Some(cycle) = component.fair_cycle() else { continue };
-        let (mut repeat, mut takes_time) = (Vec::new(), false);
+        let mut repeat = Vec::new();
+        let mut takes_time = false;
         for (state, nth) in cycle {
             let mut position = space.reach(&graph.path(state), |_, _| {});
             let Some(&step) = position.steps().get(nth as usize) else { continue };
@@ -34,13 +36,13 @@ pub(super) fn find(
         if !takes_time {
             position.call_it_endless();
         }
-        findings.add(states[0], repeat, &space.judge(position), &space.scenario.expect);
+        findings.add(states[0], repeat, &space.judge(position), &space.scenario.model.expect);
     }
 }
 
 /// States that can all reach each other.
 struct Component<'a> {
-    space: &'a Space,
+    space: &'a Space<'a>,
     graph: &'a Graph,
     states: &'a [StateId],
     due: BTreeMap<StateId, Vec<String>>,

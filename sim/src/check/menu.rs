@@ -5,11 +5,15 @@ use std::time::Duration;
 use wireup_protocol::text::suggest;
 
 use super::Bounds;
+use super::coverage::strikes_by_chance;
 use crate::Scenario;
-use crate::scenario::error::{Result, fail};
-use crate::scenario::spec::{AnchorSpec, FaultName, FaultSpec, Milestone, StrangerSends};
-use crate::scenario::units::Span;
-use crate::world::Allowance;
+use crate::engine::Allowance;
+use crate::format::error::{Result, fail};
+use crate::format::schedule::mishaps;
+use crate::format::spec::{AnchorSpec, FaultSpec};
+use crate::format::units::Span;
+use crate::model::Model;
+use crate::model::faults::{Fault, FaultName, Milestone, StrangerSends};
 
 /// Long enough for a retransmission and for the timers of the built-in protocols to take notice.
 const LASTS: Span = Span(Duration::from_millis(300));
@@ -35,33 +39,33 @@ pub(super) fn prepare(scenario: &Scenario, bounds: &Bounds) -> Result<(Scenario,
         }
     }
     kinds.retain(|_| bounds.faults > 0);
-    let mut spec = (*scenario.spec).clone();
-    (spec.chaos, spec.schedule) = (None, None);
-    let by_chance = |kind| {
-        spec.faults
-            .iter()
-            .filter(|fault| {
-                fault.kind == kind && fault.rate.is_some_and(|rate| 0.0 < rate && rate < 1.0)
-            })
-            .count() as u32
+    let wanted = KINDS.into_iter().filter(|kind| kinds.contains(kind));
+    let on_call: Vec<_> = wanted.flat_map(|kind| every(kind, scenario)).collect();
+    let searched = scenario.edited(|spec| {
+        spec.chaos = None;
+        spec.schedule = None;
+        spec.faults.extend(on_call);
+    })?;
+    Ok((searched, allowance(&scenario.model, bounds, &kinds)))
+}
+
+/// A counterexample that is checked again is allowed at least what its own schedule does.
+fn allowance(model: &Model, bounds: &Bounds, kinds: &[FaultName]) -> Allowance {
+    let own = mishaps(&model.schedule.clone().unwrap_or_default());
+    let count = |is_it: &dyn Fn(&Fault) -> bool| {
+        model.faults.iter().filter(|fault| is_it(fault)).count() as u32
     };
-    // A counterexample's own faults are on call, and must be tried when it is checked again.
-    let on_call = spec
-        .faults
-        .iter()
-        .filter(|fault| fault.after.is_some_and(|after| after.event == Milestone::Step));
-    let allowance = Allowance {
-        faults: bounds.faults.max(on_call.count() as u32),
-        faults_lose: kinds.contains(&FaultName::Loss),
-        faults_duplicate: kinds.contains(&FaultName::Duplicate),
+    let by_chance = |kind| count(&|fault| fault.name == kind && strikes_by_chance(fault));
+    let on_call = count(&|fault| fault.after.is_some_and(|after| after.event == Milestone::Step));
+    Allowance {
+        faults: bounds.faults.max(on_call + own.losses + own.duplicates),
+        faults_lose: kinds.contains(&FaultName::Loss) || own.losses > 0,
+        faults_duplicate: kinds.contains(&FaultName::Duplicate) || own.duplicates > 0,
         losses: by_chance(FaultName::Loss),
         duplicates: by_chance(FaultName::Duplicate),
-        splits: bounds.splits,
-        timeouts: bounds.timeouts,
-    };
-    let wanted = KINDS.into_iter().filter(|kind| kinds.contains(kind));
-    spec.faults.extend(wanted.flat_map(|kind| every(kind, scenario)));
-    Ok((scenario.respecified(spec)?, allowance))
+        splits: bounds.splits.max(own.splits),
+        timeouts: bounds.timeouts.max(own.timeouts),
+    }
 }
 
 fn every(kind: FaultName, scenario: &Scenario) -> Vec<FaultSpec> {
@@ -94,7 +98,7 @@ fn every(kind: FaultName, scenario: &Scenario) -> Vec<FaultSpec> {
             ranks().map(|rank| FaultSpec { until: Some(LASTS), ..at(rank) }).collect()
         }
         FaultName::LinkDown | FaultName::Firewall => {
-            let hosts = scenario.topology.machines.iter().map(|machine| &machine.host);
+            let hosts = scenario.model.topology.machines.iter().map(|machine| &machine.host);
             let names = hosts.flat_map(|host| {
                 host.interfaces
                     .iter()

@@ -9,35 +9,30 @@
 //! # Ok::<(), wireup_sim::ScenarioError>(())
 //! ```
 
-pub(crate) mod position;
-
 mod counterexample;
+mod coverage;
 mod findings;
 mod graph;
 mod livelock;
+mod memory;
 mod menu;
 mod search;
 mod space;
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
-use stateright::{Checker, Model};
-use wireup_protocol::job::Outcome;
+use wireup_protocol::job::{FaultReport, Outcome};
 
 pub use self::counterexample::Counterexample;
-use self::search::{Record, Search};
+use self::search::Record;
 use self::space::Space;
-use crate::Scenario;
-use crate::guard::PATIENCE;
-use crate::pulse::{Pulse, catch};
-use crate::scenario::error::{Result, at_most};
-use crate::scenario::spec::ScheduleSpec;
-
-pub(crate) const MAX_RANKS: u64 = 64;
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+use crate::engine::{Allowance, Census};
+use crate::format::error::{Result, at_most};
+use crate::model::{Schedule, faults};
+use crate::scenario::Scenario;
+use crate::watchdog::{Abandoned, Heartbeat, PATIENCE, Watchdog, lock};
 
 /// How much may go wrong, and how far the search may go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -70,16 +65,16 @@ impl Default for Bounds {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Limit {
-    /// [`Bounds::memory_mib`].
+    /// [`Bounds::memory_mib`], or the system's limit on the process.
     Memory,
     /// [`Bounds::depth`].
     Depth,
     /// The caller asked it to stop.
     Interrupted,
-    /// A step never ended, or the simulator panicked in it.
+    /// A step did not end in time, or the simulator panicked in it.
     BrokenStep,
-    /// The system refused a thread to search on.
-    NoThread,
+    /// The scenario states more than a search can explore. See [`CheckResult::unexplored`].
+    Unexplored,
 }
 
 /// How far a search has got.
@@ -106,6 +101,8 @@ pub struct CheckResult {
     pub complete: bool,
     /// The limit that kept it from being so, if one did.
     pub cut_short: Option<Limit>,
+    /// What the scenario states and the search leaves out, a phrase each.
+    pub unexplored: Vec<String>,
     /// The distinct states found.
     pub states: usize,
     /// The steps tried.
@@ -137,117 +134,127 @@ impl Scenario {
         bounds: &Bounds,
         mut watch: impl FnMut(Progress) -> ControlFlow<()>,
     ) -> Result<CheckResult> {
-        at_most(self.size().into(), MAX_RANKS, "ranks for a search of every order")?;
+        at_most(self.size().into(), Schedule::MAX_RANKS, "ranks for a search of every order")?;
         self.nodes.must_be_checkable()?;
         let (scenario, allowance) = menu::prepare(self, bounds)?;
-        let search = |hurries| {
-            let scenario = scenario.clone();
-            let space = Space { scenario, allowance, hurries, pulse: Pulse::default() };
-            let most_bytes = (bounds.memory_mib as usize).saturating_mul(1 << 20);
-            Search {
-                space: Arc::new(space),
-                record: Arc::default(),
-                deepest: bounds.depth,
-                most_bytes,
-            }
+        let mut search = Search { scenario, allowance, bounds: bounds.clone(), reduces: true };
+        let mut record = search.clone().run(&mut watch);
+        if record.reduction_is_unsound {
+            search.reduces = false;
+            record = search.clone().run(&mut watch);
+        }
+        search.conclude(self, record)
+    }
+}
+
+/// All that the search's thread needs.
+#[derive(Clone)]
+struct Search {
+    /// With the faults that may be added.
+    scenario: Scenario,
+    allowance: Allowance,
+    bounds: Bounds,
+    reduces: bool,
+}
+
+impl Search {
+    fn space<'a>(&'a self, heartbeat: &'a Heartbeat) -> Space<'a> {
+        let Self { allowance, reduces, .. } = *self;
+        Space { scenario: &self.scenario, allowance, reduces, heartbeat, census: Census::default() }
+    }
+
+    fn run(self, watch: &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Record {
+        let shared = Arc::new(Mutex::new(Record::default()));
+        let record = Arc::clone(&shared);
+        let work = move |heartbeat: &Heartbeat| {
+            search::search(&self.space(heartbeat), &self.bounds, &record)
         };
-        let mut done = run(search(true), &mut watch);
-        if done.record().hurried_wrongly {
-            done = run(search(false), &mut watch);
+        let look = || {
+            let mut record = lock(&shared);
+            let Record { waiting, depth, .. } = *record;
+            if watch(Progress { states: record.graph.states(), waiting, depth }).is_break() {
+                record.stopped_by.get_or_insert(Limit::Interrupted);
+            }
+            ControlFlow::Continue(())
+        };
+        let ended = Watchdog::default().run(PATIENCE, work, look);
+        // A node that never returned may do so after all, and must then find the search over.
+        let over = Record { stopped_by: Some(Limit::Interrupted), ..Record::default() };
+        let mut record = std::mem::replace(&mut *lock(&shared), over);
+        if ended == Err(Abandoned::Stuck) {
+            record.stopped_by = Some(Limit::BrokenStep);
         }
-        let mut record = std::mem::take(&mut *done.record());
-        // A node that never returned may do so after all.
-        done.record().stopped_by = Some(Limit::Interrupted);
-        if !matches!(
-            record.stopped_by,
-            Some(Limit::Interrupted | Limit::BrokenStep | Limit::NoThread)
-        ) {
-            let (now, mut stopped) = (progress(&record), false);
-            livelock::find(&done.space, &record.graph, &mut record.findings, &mut || {
-                stopped = watch(now).is_break();
-                !stopped
-            });
-            record.stopped_by = stopped.then_some(Limit::Interrupted).or(record.stopped_by);
-        }
-        conclude(&done.space, record, bounds)
+        record
     }
-}
 
-fn progress(record: &Record) -> Progress {
-    Progress { states: record.graph.states(), waiting: record.waiting, depth: record.depth }
-}
-
-fn run(search: Search, watch: &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Search {
-    // stateright panics if it gets no thread.
-    let Ok(checker) = catch(|| search.clone().checker().threads(1).spawn_bfs()) else {
-        search.record().stopped_by = Some(Limit::NoThread);
-        return search;
-    };
-    let (mut call, mut looks) = (None, 0);
-    while !checker.is_done() {
-        std::thread::park_timeout(LOOK_EVERY);
-        let now = progress(&search.record());
-        if watch(now).is_break() {
-            search.record().stopped_by.get_or_insert(Limit::Interrupted);
-        }
-        let current = search.space.pulse.current_call();
-        (call, looks) = (current, if current.is_some() && current == call { looks + 1 } else { 0 });
-        if LOOK_EVERY * looks > PATIENCE {
-            // A thread cannot be killed, so it is left behind.
-            search.record().stopped_by = Some(Limit::BrokenStep);
-            return search;
-        }
-    }
-    checker.join();
-    search
-}
-
-fn conclude(space: &Space, record: Record, bounds: &Bounds) -> Result<CheckResult> {
-    let Record { graph, findings, depth, trying, stopped_by, too_deep, .. } = record;
-    let broken = trying.filter(|_| stopped_by == Some(Limit::BrokenStep));
-    let witness = findings.most_telling().filter(|_| broken.is_none());
-    let mut counterexample = None;
-    if let Some(state) = witness.map(|witness| witness.state).or(broken.map(|(state, _)| state)) {
+    /// The way to the step that broke the search, or else to its most telling end.
+    fn counterexample(&self, record: &Record) -> Result<Option<Counterexample>> {
+        let broken = record.trying.filter(|_| record.stopped_by == Some(Limit::BrokenStep));
+        let (state, repeat) = match (broken, record.findings.most_telling()) {
+            (Some((state, _)), _) => (state, Vec::new()),
+            (None, Some(witness)) => (witness.state, witness.repeat.clone()),
+            (None, None) => return Ok(None),
+        };
+        let heartbeat = Heartbeat::default();
+        let space = self.space(&heartbeat);
         let mut steps = Vec::new();
-        let end = space.reach(&graph.path(state), |position, step| steps.push(position.name(step)));
+        let path = record.graph.path(state);
+        let end = space.reach(&path, |position, step| steps.push(position.name(step)));
         let last = broken.and_then(|(_, nth)| end.steps().get(nth as usize).copied());
         steps.extend(last.map(|step| end.name(step)));
-        let repeat = witness.map(|witness| witness.repeat.clone()).unwrap_or_default();
-        counterexample = Some(counterexample::write(space, ScheduleSpec { steps, repeat })?);
+        let found = counterexample::write(&self.scenario, Schedule { steps, repeat })?;
+        // A step that was only slow leads nowhere in particular.
+        Ok(Some(found).filter(|found| broken.is_none() || !found.result.passed))
     }
-    let (mut violations, mut unmet) =
-        (findings.violations, findings.failure.map(|(_, unmet)| unmet));
-    if let Some(Counterexample { result, .. }) =
-        counterexample.as_ref().filter(|_| broken.is_some())
-    {
-        violations.extend(result.violations.iter().map(|violation| violation.name.clone()));
-        unmet = Some(result.unmet.clone());
+
+    fn conclude(&self, given: &Scenario, record: Record) -> Result<CheckResult> {
+        let counterexample = self.counterexample(&record)?;
+        let Record { graph, mut findings, depth, stopped_by, too_deep, struck, .. } = record;
+        let mut unmet = findings.failure.take().map(|(_, unmet)| unmet).unwrap_or_default();
+        if stopped_by == Some(Limit::BrokenStep)
+            && let Some(Counterexample { result, .. }) = &counterexample
+            && result.unfinished().is_none()
+        {
+            findings.violations.extend(result.violations.iter().map(|found| found.name.clone()));
+            unmet.clone_from(&result.unmet);
+        }
+        let mut cut_short = stopped_by.or(too_deep.then_some(Limit::Depth));
+        let mut unexplored = coverage::unexplored(given);
+        if cut_short.is_none() && unmet.is_empty() {
+            if unexplored.is_empty() {
+                let run = counterexample::run_own_seed(&self.scenario);
+                unexplored.extend(coverage::missed_by(&findings, &run));
+            }
+            cut_short = (!unexplored.is_empty()).then_some(Limit::Unexplored);
+        }
+        let complete = cut_short.is_none() && unmet.is_empty();
+        if let Some(outcome) = given.model.expect.sometimes
+            && complete
+            && !findings.outcomes.contains(&outcome)
+        {
+            unmet.push(format!("expected {outcome} in some order, and there is none"));
+        }
+        if complete {
+            let mut missed = faults::reports(&self.scenario.model.faults);
+            missed.retain(|fault| fault.required && !struck.contains(&fault.index));
+            unmet.extend(FaultReport::never_struck(&missed));
+        }
+        Ok(CheckResult {
+            format: 1,
+            passed: complete && unmet.is_empty(),
+            complete,
+            cut_short,
+            unexplored,
+            states: graph.states(),
+            transitions: graph.transitions(),
+            depth,
+            bounds: self.bounds.clone(),
+            outcomes: findings.outcomes.into_iter().collect(),
+            violations: findings.violations.into_iter().collect(),
+            unmet,
+            counterexample,
+        })
     }
-    let cut_short = stopped_by.or(too_deep.then_some(Limit::Depth));
-    let complete = cut_short.is_none() && unmet.is_none();
-    let mut unmet = unmet.unwrap_or_default();
-    let missed = space
-        .scenario
-        .expect
-        .sometimes
-        .filter(|outcome| complete && !findings.outcomes.contains(outcome));
-    unmet.extend(
-        missed.map(|outcome| format!("expected {outcome} in some order, and there is none")),
-    );
-    Ok(CheckResult {
-        format: 1,
-        passed: complete && unmet.is_empty(),
-        complete,
-        cut_short,
-        states: graph.states(),
-        transitions: graph.transitions(),
-        depth,
-        bounds: bounds.clone(),
-        outcomes: findings.outcomes.into_iter().collect(),
-        violations: violations.into_iter().collect(),
-        unmet,
-        counterexample,
-    })
 }
 
 #[cfg(test)]

@@ -1,208 +1,180 @@
-//! The breadth-first search, as a stateright model.
-//!
-//! Its states are numbers. The worlds behind them stay on the checker's thread, and only for as long
-//! as they wait to be expanded. It has one thread, so that its result is the same every time.
+//! The breadth-first search. It has one thread, so that its result is the same every time.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::hash::{Hash, Hasher};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use self_cell::self_cell;
-use stateright::{Model, Property};
-
-use super::Limit;
 use super::findings::Findings;
 use super::graph::{Edge, Graph, StateId};
-use super::position::AnyPosition;
+use super::memory::MemoryBudget;
 use super::space::Space;
-use crate::guard::lock;
-use crate::pulse::catch;
-use crate::world::Steps;
+use super::{Bounds, Limit, livelock};
+use crate::engine::Step;
+use crate::runner::AnyPosition;
+use crate::watchdog::{catch, lock};
 
 /// Memory is looked at for each of the first states, which may be huge, and then once in so many.
 const LOOK_EVERY: usize = 16;
 const FIRST_STATES: usize = 4096;
 
-/// What the checker's thread shares with the one that watches it.
+/// What the search shares with the thread that watches it, and leaves behind if it gets stuck.
 #[derive(Default)]
 pub(super) struct Record {
-    pub(super) graph: Graph,
+    pub(super) graph: Arc<Graph>,
     pub(super) findings: Findings,
     pub(super) depth: u32,
     pub(super) waiting: usize,
     /// The step that is being taken.
     pub(super) trying: Option<Edge>,
     pub(super) stopped_by: Option<Limit>,
+    /// The faults that struck in some order.
+    pub(super) struck: BTreeSet<usize>,
     /// Whether some state was too deep to expand.
     pub(super) too_deep: bool,
-    /// Whether a step that was taken for harmless may not have been.
-    pub(super) hurried_wrongly: bool,
+    /// Whether the reduction has taken a step for harmless that may not have been.
+    pub(super) reduction_is_unsound: bool,
 }
 
 impl Record {
+    fn growing_graph(&mut self) -> &mut Graph {
+        Arc::get_mut(&mut self.graph).expect("it is shared only once it is whole")
+    }
+
     fn is_over(&self) -> bool {
-        self.stopped_by.is_some() || self.hurried_wrongly || self.findings.failure.is_some()
+        self.stopped_by.is_some() || self.reduction_is_unsound || self.findings.failure.is_some()
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Search {
-    pub(super) space: Arc<Space>,
-    pub(super) record: Arc<Mutex<Record>>,
-    pub(super) deepest: u32,
-    pub(super) most_bytes: usize,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct State {
-    id: StateId,
-    depth: u32,
-}
-
-impl Hash for State {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
+pub(super) fn search(space: &Space, bounds: &Bounds, record: &Mutex<Record>) {
+    let memory = MemoryBudget::new(bounds.memory_mib, &space.scenario.model);
+    let mut search = Search { space, record, memory, kept: VecDeque::new(), most_kept: None };
+    if catch(|| search.explore(bounds.depth)).is_err() {
+        search.record().stopped_by = Some(Limit::BrokenStep);
     }
+    search.record().struck.extend(&space.census.counts().struck);
+    search.kept.clear();
+    search.find_livelock();
 }
 
-struct Worlds<'a> {
-    /// In order. The others are made again from the start when their turn comes.
+struct Search<'a> {
+    space: &'a Space<'a>,
+    record: &'a Mutex<Record>,
+    memory: MemoryBudget,
+    /// States that wait to be expanded, in order. The others are made again from the start.
     kept: VecDeque<(StateId, AnyPosition<'a>)>,
-    room: usize,
-    expanding: Option<(AnyPosition<'a>, Steps)>,
+    /// Set once half of the memory is in use, so that the graph may take the rest.
+    most_kept: Option<usize>,
 }
 
-self_cell!(
-    struct Frontier {
-        owner: Arc<Space>,
-        #[not_covariant]
-        dependent: Worlds,
-    }
-);
-
-thread_local! {
-    static FRONTIER: RefCell<Option<Frontier>> = const { RefCell::new(None) };
-}
-
-impl Search {
-    pub(super) fn record(&self) -> MutexGuard<'_, Record> {
-        lock(&self.record)
+impl<'a> Search<'a> {
+    fn record(&self) -> MutexGuard<'a, Record> {
+        lock(self.record)
     }
 
-    fn with_worlds<T>(&self, act: impl for<'a> FnOnce(&'a Arc<Space>, &mut Worlds<'a>) -> T) -> T {
-        let empty = || {
-            Frontier::new(self.space.clone(), |_| Worlds {
-                kept: VecDeque::new(),
-                room: usize::MAX,
-                expanding: None,
-            })
+    /// States are numbered as they are found, so counting up is going breadth first.
+    fn explore(&mut self, deepest: u32) {
+        let start = self.space.start();
+        self.record().growing_graph().add_start(start.fingerprint());
+        if start.steps().is_empty() {
+            self.judge(0, start);
+        }
+        self.mind_memory();
+        let mut depth = 0;
+        let mut first_deeper = 1;
+        for state in 0.. {
+            let mut record = self.record();
+            let found = record.graph.states();
+            if state == found || record.is_over() {
+                return;
+            }
+            if state == first_deeper {
+                depth += 1;
+                first_deeper = found;
+            }
+            record.depth = depth;
+            record.waiting = found - state - 1;
+            drop(record);
+            self.expand(state as StateId, depth < deepest);
+        }
+    }
+
+    fn expand(&mut self, state: StateId, may_go_deeper: bool) {
+        let position = if self.kept.front().is_some_and(|(kept, _)| *kept == state) {
+            self.kept.pop_front().expect("it has a front").1
+        } else {
+            let path = self.record().graph.path(state);
+            self.space.reach(&path, |_, _| {})
         };
-        FRONTIER
-            .with_borrow_mut(|frontier| frontier.get_or_insert_with(empty).with_dependent_mut(act))
+        let steps = position.steps();
+        if !may_go_deeper {
+            self.record().too_deep |= !steps.is_empty();
+            return;
+        }
+        for (nth, step) in (0..).zip(steps) {
+            let mut record = self.record();
+            if record.is_over() {
+                return;
+            }
+            record.trying = Some((state, nth));
+            drop(record);
+            self.take(&position, step, (state, nth));
+        }
     }
 
-    /// Worlds get half of the memory, and the graph may take the rest.
-    fn mind_memory(&self, worlds: &mut Worlds) {
-        let used = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem);
-        if used > self.most_bytes / 2 && worlds.room == usize::MAX {
-            worlds.room = worlds.kept.len().max(1);
-        }
-        let mut record = self.record();
-        if used + record.graph.bytes_needed_soon(LOOK_EVERY) > self.most_bytes / 20 * 19 {
-            record.stopped_by = Some(Limit::Memory);
-        }
-    }
-
-    fn step<'a>(&self, space: &'a Space, worlds: &mut Worlds<'a>, edge: Edge) -> Option<StateId> {
-        let (from, steps) = worlds.expanding.as_ref()?;
+    fn take(&mut self, from: &AnyPosition<'a>, step: Step, edge: Edge) {
         let mut position = from.fork();
-        space.advance(&mut position, steps[edge.1 as usize], |_, _| {});
+        self.space.advance(&mut position, step, |_, _| {});
         let fingerprint = position.fingerprint();
-        let (id, is_new) = self.record().graph.add(edge, fingerprint);
+        let (state, is_new) = self.record().growing_graph().add(edge, fingerprint);
         if !is_new {
-            return Some(id);
+            return;
         }
         if position.violation_count() > from.violation_count() || position.steps().is_empty() {
             // A violation counts from the step that commits it, though the job goes on.
             let mut rest = position.fork();
             rest.play_out();
-            let result = space.judge(rest);
-            self.record().findings.add(id, Vec::new(), &result, &space.scenario.expect);
+            self.judge(state, rest);
         }
-        if space.hurries && position.has_closed_a_listener() {
-            self.record().hurried_wrongly = true;
+        if self.space.reduces && position.has_closed_a_listener() {
+            self.record().reduction_is_unsound = true;
         }
-        if worlds.kept.len() < worlds.room {
-            worlds.kept.push_back((id, position));
+        if self.most_kept.is_none_or(|most| self.kept.len() < most) {
+            self.kept.push_back((state, position));
         }
-        if (id as usize) < FIRST_STATES || (id as usize).is_multiple_of(LOOK_EVERY) {
-            self.mind_memory(worlds);
+        if (state as usize) < FIRST_STATES || (state as usize).is_multiple_of(LOOK_EVERY) {
+            self.mind_memory();
         }
-        Some(id)
-    }
-}
-
-impl Model for Search {
-    type State = State;
-    type Action = u32;
-
-    fn init_states(&self) -> Vec<State> {
-        let (start, mut record) = (self.space.start(), self.record());
-        record.graph.add_start(start.fingerprint());
-        if start.steps().is_empty() {
-            record.findings.add(
-                0,
-                Vec::new(),
-                &self.space.judge(start),
-                &self.space.scenario.expect,
-            );
-        }
-        vec![State { id: 0, depth: 0 }]
     }
 
-    fn actions(&self, state: &State, actions: &mut Vec<u32>) {
-        self.with_worlds(|space, worlds| {
-            let position = if worlds.kept.front().is_some_and(|(id, _)| *id == state.id) {
-                worlds.kept.pop_front().map(|(_, position)| position)
-            } else {
-                None
-            };
-            let position = position.unwrap_or_else(|| {
-                let path = self.record().graph.path(state.id);
-                space.reach(&path, |_, _| {})
-            });
-            let (steps, mut record) = (position.steps(), self.record());
-            (record.depth, record.waiting) =
-                (state.depth, record.graph.states() - state.id as usize - 1);
-            if state.depth < self.deepest {
-                actions.extend(0..steps.len() as u32);
-            } else {
-                record.too_deep |= !steps.is_empty();
-            }
-            worlds.expanding = Some((position, steps));
-        });
+    fn judge(&self, state: StateId, end: AnyPosition) {
+        let result = self.space.judge(end);
+        self.record().findings.add(state, Vec::new(), &result, &self.space.scenario.model.expect);
     }
 
-    fn next_state(&self, state: &State, nth: u32) -> Option<State> {
-        {
-            let mut record = self.record();
-            if record.is_over() {
-                return None;
-            }
-            record.trying = Some((state.id, nth));
+    fn mind_memory(&mut self) {
+        let mut record = self.record();
+        if !self.memory.has_room_for(record.graph.bytes_needed_soon(LOOK_EVERY)) {
+            record.stopped_by.get_or_insert(Limit::Memory);
         }
-        let step = || self.with_worlds(|space, worlds| self.step(space, worlds, (state.id, nth)));
-        let id = catch(step).unwrap_or_else(|_| {
-            self.record().stopped_by = Some(Limit::BrokenStep);
-            None
-        });
-        Some(State { id: id?, depth: state.depth + 1 })
+        if self.memory.is_half_spent() {
+            self.most_kept.get_or_insert(self.kept.len().max(1));
+        }
     }
 
-    fn properties(&self) -> Vec<Property<Self>> {
-        vec![Property::always("nothing has ended the search", |search: &Self, _| {
-            !search.record().is_over()
-        })]
+    fn find_livelock(&mut self) {
+        let mut record = self.record();
+        if record.is_over() {
+            return;
+        }
+        record.trying = None;
+        // The watching thread must be able to read the record meanwhile.
+        let graph = Arc::clone(&record.graph);
+        let mut findings = record.findings.clone();
+        drop(record);
+        let Some(cycles) = graph.cycles(|bytes| self.memory.has_room_for(bytes)) else {
+            self.record().stopped_by = Some(Limit::Memory);
+            return;
+        };
+        livelock::find(self.space, &graph, cycles, &mut findings, || self.record().is_over());
+        self.record().findings = findings;
     }
 }

@@ -3,26 +3,31 @@
 use wireup_protocol::job::RunResult;
 
 use super::graph::Edge;
-use super::position::AnyPosition;
 use crate::Scenario;
-use crate::pulse::Pulse;
-use crate::world::{Allowance, Run, Step};
+use crate::engine::{Allowance, Census, Run, Step};
+use crate::runner::AnyPosition;
+use crate::watchdog::Heartbeat;
 
-pub(super) struct Space {
+pub(super) struct Space<'a> {
     /// With the faults that the search may add.
-    pub(super) scenario: Scenario,
-
+    pub(super) scenario: &'a Scenario,
     pub(super) allowance: Allowance,
-    /// Whether harmless steps are taken at once, and not in every order.
-    pub(super) hurries: bool,
-    pub(super) pulse: Pulse,
+    /// Whether the reduction is on: harmless steps are taken at once, and not in every order.
+    pub(super) reduces: bool,
+    pub(super) heartbeat: &'a Heartbeat,
+    pub(super) census: Census,
 }
 
-impl Space {
+impl Space<'_> {
     pub(super) fn start(&self) -> AnyPosition<'_> {
-        let Self { scenario, pulse, .. } = self;
-        let run =
-            Run { scenario, faults: &scenario.faults, seed: scenario.seed(), trace: None, pulse };
+        let Self { scenario, heartbeat, .. } = self;
+        let run = Run {
+            model: &scenario.model,
+            seed: scenario.seed(),
+            trace: None,
+            heartbeat,
+            census: Some(&self.census),
+        };
         scenario
             .nodes
             .stepped(run, self.allowance)
@@ -40,7 +45,7 @@ impl Space {
         while let Some(step) = next {
             show(position, step);
             position.take(step);
-            next = self.hurries.then(|| position.harmless_step()).flatten();
+            next = self.reduces.then(|| position.harmless_step()).flatten();
         }
     }
 
@@ -60,6 +65,6 @@ impl Space {
     }
 
     pub(super) fn judge(&self, position: AnyPosition) -> RunResult {
-        self.scenario.finish(position.end(), self.scenario.seed())
+        self.scenario.model.judge(position.end(), self.scenario.seed())
     }
 }

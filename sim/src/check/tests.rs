@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::dice::Keys;
+use crate::format::schedule::is_step;
 
 /// The steps that are possible along some random walks, with every number as `N`.
 fn wordings(file: &str, profile: &str) -> BTreeSet<String> {
@@ -15,12 +16,20 @@ fn wordings(file: &str, profile: &str) -> BTreeSet<String> {
     for seed in 0..60 {
         let (scenario, allowance) =
             menu::prepare(&scenario, &Bounds { faults: seed % 3, ..bounds.clone() }).unwrap();
-        let space = Space { scenario, allowance, hurries: false, pulse: Pulse::default() };
+        let heartbeat = &Heartbeat::default();
+        let space = Space {
+            scenario: &scenario,
+            allowance,
+            reduces: false,
+            heartbeat,
+            census: Census::default(),
+        };
         let (mut position, mut dice) = (space.start(), Keys::new(seed.into()).flows);
         for _ in 0..150 {
             let steps = position.steps();
             let Some(last) = steps.len().checked_sub(1) else { break };
             for &step in &steps {
+                assert!(is_step(&position.name(step)), "{}", position.name(step));
                 let mut name: Vec<char> =
                     position.name(step).replace(char::is_numeric, "N").chars().collect();
                 name.dedup_by(|a, b| *a == 'N' && *b == 'N');

@@ -2,22 +2,73 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use serde::Serialize;
+use wireup_protocol::advisor::{self, Stage};
 use wireup_protocol::job::{LinkInfo, Outcome};
 
+use super::{Confirmation, Logged, Severity};
 use crate::Scenario;
 
-/// Whether a job connects under each version of Open MPI, and if not, why and what to set.
+/// What the files of a question allow to be said.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    /// There are captures or a scenario.
+    Explained(Box<Explanation>),
+    /// There is nothing to simulate.
+    LogsAlone(LogsAlone),
+}
+
+/// What a job's logs say, without a prediction.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LogsAlone {
+    /// The version of this layout.
+    pub format: u32,
+    /// Such as `Open MPI`.
+    pub software: &'static str,
+    /// Never true, since no message shows that a job connects.
+    pub passed: bool,
+    /// The messages.
+    pub logs: Vec<Logged>,
+    /// What was passed over.
+    pub warnings: Vec<String>,
+}
+
+impl LogsAlone {
+    pub(super) fn new(software: &'static str, logs: Vec<Logged>, warnings: Vec<String>) -> Self {
+        Self { format: Explanation::FORMAT, software, passed: false, logs, warnings }
+    }
+
+    /// Whether a message says that the job could not connect.
+    pub fn shows_failure(&self) -> bool {
+        self.logs.iter().any(|logged| logged.severity == Severity::Failure)
+    }
+}
+
+/// Whether a job connects under each version of its software, and if not, why and what to set.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The version of this layout.
     pub format: u32,
+    /// Such as `Open MPI`.
+    pub software: &'static str,
+    /// The program that starts its jobs, such as `mpirun`.
+    pub launcher: &'static str,
     /// Whether the job connects under every profile asked about, whichever host sends first.
     pub passed: bool,
     /// By profile.
     pub profiles: BTreeMap<String, Verdict>,
+    /// What the installed software did, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmation: Option<Confirmation>,
+    /// Why it could not be run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_confirmed: Option<String>,
+    /// The messages in the job's logs.
+    pub logs: Vec<Logged>,
     /// What may well make the verdicts wrong.
     pub caveats: Vec<String>,
     /// The hosts, by likeness. The largest class is first.
@@ -30,6 +81,10 @@ pub struct Explanation {
     pub warnings: Vec<String>,
     #[serde(skip)]
     pub(super) scenario: Scenario,
+    #[serde(skip)]
+    pub(super) files: Vec<PathBuf>,
+    #[serde(skip)]
+    pub(super) has_real_names: bool,
 }
 
 impl Explanation {
@@ -40,9 +95,26 @@ impl Explanation {
     pub fn scenario(&self) -> &Scenario {
         &self.scenario
     }
+
+    /// The files that were read.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// Whether the two hosts that the scenario's profile is about go by names that they really have.
+    pub fn has_real_names(&self) -> bool {
+        self.has_real_names
+    }
+
+    /// Whether no profile is known to fail, and for some it cannot be told.
+    pub fn is_unknown(&self) -> bool {
+        let is_open = |it: &Verdict| matches!(it.kind, None | Some(FailureKind::Unknown));
+        let really_fails = self.confirmation.as_ref().is_some_and(|it| !it.as_given.connects());
+        !self.passed && !really_fails && self.profiles.values().all(is_open)
+    }
 }
 
-/// What one version of Open MPI does.
+/// What one version of the software does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
@@ -54,10 +126,16 @@ pub struct Verdict {
     pub reverse_outcome: Outcome,
     /// How the failure looks.
     pub kind: Option<FailureKind>,
-    /// When it strikes.
+    /// How far the job gets.
+    pub stage: Option<Stage>,
+    /// Whether the job goes on after its stall.
+    pub recovers: bool,
+    /// What the ranks must send to meet it.
     pub when: Option<Onset>,
-    /// Why it fails.
+    /// Why it fails, or why that cannot be told.
     pub cause: Option<String>,
+    /// If it cannot be told, the command whose output would settle it.
+    pub settled_by: Option<String>,
     /// The interfaces at fault, as `host/interface`.
     pub guilty: Vec<String>,
     /// The one host without which the others would connect, if there is one.
@@ -76,7 +154,48 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// Whether the job connects whichever host sends first.
+    /// That of a job that connects, with no links yet.
+    pub(super) fn new(version: &str, between: [String; 2]) -> Self {
+        Self {
+            version: version.to_owned(),
+            outcome: Outcome::Connected,
+            reverse_outcome: Outcome::Connected,
+            kind: None,
+            stage: None,
+            recovers: false,
+            when: None,
+            cause: None,
+            settled_by: None,
+            guilty: Vec::new(),
+            odd_host: None,
+            between,
+            pairs: Vec::new(),
+            links: Vec::new(),
+            fix: None,
+            remedy: None,
+        }
+    }
+
+    /// That of a job that fails before it does what `later` says.
+    pub(super) fn of_failure(
+        later: &Self,
+        kind: FailureKind,
+        stage: Stage,
+        outcome: Outcome,
+        cause: String,
+    ) -> Self {
+        Self {
+            outcome,
+            reverse_outcome: outcome,
+            kind: Some(kind),
+            stage: Some(stage),
+            when: (stage == Stage::Messages).then_some(Onset::FirstMessage),
+            cause: Some(cause),
+            ..Self::new(&later.version, later.between.clone())
+        }
+    }
+
+    /// Whether the job is known to connect whichever host sends first.
     pub fn connects(&self) -> bool {
         self.kind.is_none()
     }
@@ -89,10 +208,12 @@ impl Verdict {
 pub enum FailureKind {
     /// It ends with an error within seconds.
     Abort,
-    /// It is silent for about two minutes, and then ends with an error.
+    /// It is silent for about two minutes, and then ends with an error unless it recovers.
     Stall,
     /// It never ends.
     Hang,
+    /// It cannot be told whether it fails.
+    Unknown,
 }
 
 /// What a job must send to meet a failure.
@@ -126,6 +247,9 @@ pub struct Pick {
     pub carried_by: Option<[String; 2]>,
     /// Why the pair does not work.
     pub problem: Option<String>,
+    /// The same, short enough for a table.
+    #[serde(skip)]
+    pub problem_in_brief: Option<String>,
 }
 
 /// How to apply a fix.
@@ -134,12 +258,50 @@ pub struct Pick {
 pub struct Remedy {
     /// The flags for `mpirun`, quoted for a shell. They replace the given `--mca` flags.
     pub flags: String,
+    /// The job's command with those flags, if it was given.
+    pub command: Option<String>,
     /// The settings to take away, since a flag cannot undo them.
     pub remove: Vec<Setting>,
     /// The rails that the two hosts then use, each as the interfaces that carry it.
     pub rails: Vec<[String; 2]>,
     /// The interfaces that it uses though the given settings leave them out.
     pub adds: Vec<String>,
+    /// The ports to open first, if no setting gets past the firewalls as they are.
+    pub open: Option<OpenPorts>,
+    /// What else the firewalls must first let in.
+    pub admit: Option<Admit>,
+}
+
+/// Traffic that firewalls must let in, whatever its port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Admit {
+    /// Its kinds.
+    pub traffic: Vec<Traffic>,
+    /// The hosts that have a firewall.
+    pub hosts: Vec<String>,
+}
+
+/// Traffic that nearly every firewall lets in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Traffic {
+    /// What a host sends to itself.
+    Loopback,
+    /// The answers on connections that a host has made.
+    Replies,
+}
+
+/// TCP ports that firewalls must let in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OpenPorts {
+    /// The first port.
+    pub first: u16,
+    /// The last port.
+    pub last: u16,
+    /// The hosts that have a firewall.
+    pub hosts: Vec<String>,
 }
 
 /// Hosts that are alike.
@@ -162,4 +324,14 @@ pub struct Setting {
     pub value: String,
     /// `--mca`, `the environment`, or a file.
     pub source: String,
+}
+
+impl From<&advisor::Setting> for Setting {
+    fn from(setting: &advisor::Setting) -> Self {
+        Self {
+            key: setting.key.clone(),
+            value: setting.value.clone(),
+            source: setting.origin.to_string(),
+        }
+    }
 }

@@ -1,213 +1,237 @@
-//! Which hosts are alike, and so which pairs of hosts stand for all the others.
+//! Which hosts the network cannot tell apart, whatever their own names and numbers.
+//!
+//! Two hosts of one shape meet the same fate with any third, if the software does the same on both.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
-use wireup_protocol::host::{Interface, IpNet};
-use wireup_protocol::text::{count, list};
+use wireup_protocol::host::{Host, Interface, IpNet, Route, RouteKind, Table};
+use xxhash_rust::xxh3::Xxh3;
 
-use super::Class;
-use super::cluster::{Cluster, addresses, is_global};
-use crate::fabric::{HostId, Nic};
-use crate::scenario::faults::{Condition, Effect};
-use crate::scenario::hosts::is_host_only_name;
+use super::cluster::{Cluster, addresses, has_address, is_global};
+use crate::format::hosts::counted_up;
+use crate::model::fabric::firewall::{Firewall, Test};
+use crate::model::fabric::{Cable, HostId, Nic};
+use crate::model::faults::{Condition, Effect};
 
-/// With no more hosts than this, every pair is simulated.
-const FEW_HOSTS: usize = 6;
-/// With no more classes than this, each meets every other.
-const FEW_CLASSES: usize = 16;
-const WITH_MTU: &str = " with MTU ";
+/// With no more hosts than this, each is a class of its own.
+pub(super) const FEW_HOSTS: usize = 6;
 
-/// What Open MPI or the network can tell of a host, without the host's own numbers.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Traits {
-    /// In words that follow "has".
-    shown: BTreeSet<String>,
-    order: Vec<String>,
-    /// Differences that matter to the simulation, and would tell a person nothing.
-    hidden: Vec<String>,
+pub(super) struct Shapes {
+    /// A digest of each machine's shape. It is 0 for those without ranks.
+    by_host: Vec<u128>,
+    /// A figure matters only if there is a choice: if some host's interfaces differ in it.
+    mtu_matters: bool,
+    pub(super) speed_matters: bool,
+    pub(super) prefixes: Prefixes,
+    /// The ports at which some rule begins or ceases to apply.
+    pub(super) port_edges: BTreeSet<u16>,
 }
 
-/// The hosts to simulate.
-pub(super) struct Sample {
-    /// In each, the first host's name sorts first. The first pair is a typical one.
-    pub(super) pairs: Vec<[HostId; 2]>,
-    /// Those that stand for no other.
-    pub(super) loners: BTreeSet<HostId>,
+/// A subnet or a route's destination, as far as it tells hosts apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Prefix {
+    Common(IpNet),
+    /// One host is in it and the others treat it alike, as with a subnet for its containers. It
+    /// differs from host to host, and yet sets none apart.
+    OfOneHost {
+        length: u8,
+        others: Option<Treatment>,
+    },
 }
 
-pub(super) fn sort(cluster: &Cluster, assumptions: &mut Vec<String>) -> (Vec<Class>, Sample) {
-    let prefixes = Prefixes::new(cluster);
-    let mut by_traits: BTreeMap<Traits, Vec<usize>> = BTreeMap::new();
-    for (at, &host) in cluster.hosts.iter().enumerate() {
-        by_traits.entry(traits(cluster, host, &prefixes)).or_default().push(at);
-    }
-    let mut classes: Vec<&[usize]> = by_traits.values().map(Vec::as_slice).collect();
-    classes.sort_by_key(|hosts| (Reverse(hosts.len()), hosts[0]));
-    let id = |at: usize| cluster.hosts[at];
-    let alone = classes.iter().filter(|hosts| hosts.len() == 1 || cluster.hosts.len() <= FEW_HOSTS);
-    let sample = Sample {
-        pairs: pairs(cluster, &classes, assumptions).into_iter().map(|pair| pair.map(id)).collect(),
-        loners: alone.flat_map(|hosts| hosts.iter().copied().map(id)).collect(),
-    };
-    (shown(cluster, &by_traits), sample)
+/// What a route does, without names or addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Treatment {
+    kind: RouteKind,
+    table: Table,
+    has_gateway: bool,
+    place: Option<usize>,
+    mtu: Option<u32>,
 }
 
-/// Hosts are counted in `cluster.hosts`.
-fn pairs(
-    cluster: &Cluster,
-    classes: &[&[usize]],
-    assumptions: &mut Vec<String>,
-) -> Vec<[usize; 2]> {
-    let hosts = cluster.hosts.len();
-    if hosts == 1 {
-        return vec![[0, 0]];
-    }
-    if hosts <= FEW_HOSTS {
-        return (0..hosts).flat_map(|a| (a + 1..hosts).map(move |b| [a, b])).collect();
-    }
-    let mut pairs = Vec::new();
-    let mut first_to_hold: BTreeMap<IpAddr, usize> = BTreeMap::new();
-    for (at, class) in classes.iter().enumerate() {
-        pairs.extend(class.get(1).map(|&second| [class[0], second]));
-        let met = if classes.len() <= FEW_CLASSES { at } else { at.min(1) };
-        pairs.extend(classes[..met].iter().map(|other| [other[0], class[0]]));
-        let own = addresses(&cluster.machine(cluster.hosts[class[0]]).host);
-        for ip in own.filter(|ip| cluster.shared.contains_key(ip)) {
-            pairs.push([*first_to_hold.entry(ip).or_insert(class[0]), class[0]]);
+/// An interface's place among those with addresses, which unlike its index is the same on hosts
+/// that have other numbers of containers.
+pub(super) fn place_of(host: &Host, interface: usize) -> usize {
+    host.interfaces[..interface].iter().filter(|it| has_address(it)).count()
+}
+
+impl Treatment {
+    fn of(route: &Route, host: &Host) -> Self {
+        Self {
+            kind: route.kind,
+            table: route.table,
+            has_gateway: route.via.is_some(),
+            place: route.interface.map(|index| place_of(host, index)),
+            mtu: route.mtu,
         }
     }
-    let mut seen = BTreeSet::new();
-    pairs.iter_mut().for_each(|pair| pair.sort_unstable());
-    pairs.retain(|&pair| pair[0] != pair[1] && seen.insert(pair));
-    let simulated = count(pairs.len(), "pair");
-    assumptions.push(if classes.len() <= FEW_CLASSES {
-        format!("Hosts that are alike behave alike, so {simulated} of hosts stood for all.")
-    } else {
-        format!(
-            "The hosts are of {} kinds. Each kind was tried with itself, the commonest kind and those that share an address with it ({simulated}), and other pairs behave alike.",
-            classes.len()
-        )
-    });
-    pairs
 }
 
-fn shown(cluster: &Cluster, by_traits: &BTreeMap<Traits, Vec<usize>>) -> Vec<Class> {
-    let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (traits, hosts) in by_traits {
-        groups.entry((&traits.shown, &traits.order)).or_default().extend(hosts);
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.iter_mut().for_each(|(_, hosts)| hosts.sort_unstable());
-    groups.sort_by_key(|(_, hosts)| (Reverse(hosts.len()), hosts[0]));
-    let (usual, usual_order) = groups[0].0;
-    let class = |((own, order), hosts): &((&BTreeSet<String>, &Vec<String>), Vec<usize>)| {
-        let mut differences: Vec<String> =
-            own.difference(usual).map(|it| format!("has {it}")).collect();
-        differences.extend(usual.difference(own).filter_map(|it| lack(it, own, order)));
-        // A route mostly comes and goes with an interface, which says more.
-        if differences.iter().any(|it| !it.contains(" a route ")) {
-            differences.retain(|it| !it.contains(" a route "));
+impl Shapes {
+    pub(super) fn new(cluster: &Cluster) -> Self {
+        let mut edges = Edges::default();
+        for machine in &cluster.topology.machines {
+            edges.add(&machine.host, &machine.firewall);
         }
-        if differences.is_empty() && *order != usual_order {
-            differences.push(format!("has its interfaces in the order {}", list(*order)));
-        }
-        Class {
-            hosts: hosts.iter().map(|&at| cluster.name(cluster.hosts[at]).to_owned()).collect(),
-            differences,
-        }
-    };
-    groups.iter().map(class).collect()
-}
-
-/// How to say that a host lacks a usual trait. No trait stands for the default MTU.
-fn lack(usual: &str, own: &BTreeSet<String>, interfaces: &[String]) -> Option<String> {
-    let is_present = |(name, _): &(&str, &str)| interfaces.iter().any(|it| it == name);
-    let Some((name, mtu)) = usual.split_once(WITH_MTU).filter(is_present) else {
-        return Some(format!("lacks {usual}"));
-    };
-    let with_mtu = format!("{name}{WITH_MTU}");
-    let is_said = own.iter().any(|it| it.starts_with(&with_mtu));
-    (!is_said).then(|| format!("has {with_mtu}1500 and not {mtu}"))
-}
-
-/// Docker names the bridge of each of its networks at random.
-pub(super) fn common_name(interface: &Interface) -> &str {
-    if interface.name.starts_with("br-") && is_host_only_name(&interface.name) {
-        "br-"
-    } else {
-        &interface.name
-    }
-}
-
-fn traits(cluster: &Cluster, id: HostId, prefixes: &Prefixes) -> Traits {
-    let (machine, mut traits) = (cluster.machine(id), Traits::default());
-    let host = &machine.host;
-    for (index, interface) in (0..).zip(&host.interfaces) {
-        let (name, socket) = (common_name(interface), machine.sockets[index as usize]);
-        let addresses = interface.addresses.iter().filter(|address| is_global(address.net.addr()));
-        if addresses.clone().next().is_none() {
-            continue;
-        }
-        traits.order.push(name.to_owned());
-        for address in addresses {
-            let (net, name) = (address.net, address.label.as_deref().unwrap_or(name));
-            let is_shared = cluster.shared.contains_key(&net.addr());
-            let place = if is_shared {
-                format!("at {net}")
-            } else {
-                format!("on {}", prefixes.name(net.trunc()))
-            };
-            traits.shown.insert(format!("{name} {place}"));
-            traits.hidden.push(format!("{place} {:?}", prefixes.zone(net.addr())));
-        }
-        let states = [
-            (!interface.up, "set down".to_owned()),
-            (!interface.carrier && !socket.host_only, "without carrier".to_owned()),
-            (interface.mtu != 1500, format!("with MTU {}", interface.mtu)),
-            (
-                interface.speed != Interface::DEFAULT_SPEED && !socket.host_only,
-                format!("at {} Mb/s", interface.speed),
-            ),
-        ];
-        traits.shown.extend(
-            states.into_iter().filter(|state| state.0).map(|state| format!("{name} {}", state.1)),
-        );
-        let segment = socket.segment.filter(|segment| prefixes.crowded_segments.contains(segment));
-        let faults = faults_on(cluster, Nic { host: id, index });
-        traits.hidden.push(format!(
-            "{segment:?} {} {} {} {faults:?}",
-            socket.host_only, interface.speed, interface.bond_member
-        ));
-    }
-    let mut routes: BTreeMap<String, usize> = BTreeMap::new();
-    let mut table: Vec<_> = host.routes.iter().filter(|route| is_global(route.to.addr())).collect();
-    table.sort_by_key(|route| route.metric);
-    let mut taken = BTreeSet::new();
-    for route in table {
-        let dev = route.interface.map_or("nowhere", |index| common_name(&host.interfaces[index]));
-        let via = match route.via {
-            Some(via)
-                if prefixes.is_private_to_a_host(route.to) || prefixes.is_near_one_host(via) =>
-            {
-                " via a gateway".to_owned()
-            }
-            Some(via) => format!(" via {via}"),
-            None => String::new(),
+        let address_edges: Vec<IpAddr> = edges.addresses.into_iter().collect();
+        let machines = &cluster.topology.machines;
+        let varies = |figure: fn(&Interface, &Cable) -> Option<u32>| {
+            machines.iter().filter(|machine| machine.ranks > 0).any(|machine| {
+                let all = machine
+                    .host
+                    .interfaces
+                    .iter()
+                    .zip(&machine.cables)
+                    .filter(|it| has_address(it.0));
+                all.filter_map(|(it, cable)| figure(it, cable)).collect::<BTreeSet<_>>().len() > 1
+            })
         };
-        *routes
-            .entry(format!("a route to {}{via} by {dev}", prefixes.name(route.to)))
-            .or_default() += 1;
-        // Of two routes to one place the metric picks one, and else the order does.
-        if !taken.insert(route.to) {
-            traits.hidden.push(format!("{dev} loses"));
+        // A switch or a real router may pass less than the hosts send.
+        let has_bottleneck = cluster.topology.network.switch_mtu.is_some()
+            || (0..)
+                .map(HostId)
+                .zip(machines)
+                .any(|(id, it)| it.forwards && Some(id) != cluster.gateway);
+        let mut shapes = Self {
+            mtu_matters: has_bottleneck || varies(|it, cable| (!cable.host_only).then_some(it.mtu)),
+            speed_matters: varies(|it, _| Some(it.speed)),
+            by_host: vec![0; cluster.topology.machines.len()],
+            prefixes: Prefixes::new(cluster),
+            port_edges: edges.ports,
+        };
+        for &host in &cluster.hosts {
+            let mut digest = Xxh3::new();
+            (cluster.hosts.len() <= FEW_HOSTS).then_some(host).hash(&mut digest);
+            shapes.hash_interfaces(cluster, host, &address_edges, &mut digest);
+            shapes.hash_routing(&cluster.machine(host).host, &mut digest);
+            hash_firewall(
+                &cluster.machine(host).firewall,
+                &cluster.machine(host).host,
+                &mut digest,
+            );
+            shapes.by_host[host.index()] = digest.digest128();
+        }
+        shapes
+    }
+
+    pub(super) fn of(&self, host: HostId) -> u128 {
+        self.by_host[host.index()]
+    }
+
+    fn hash_interfaces(&self, cluster: &Cluster, id: HostId, edges: &[IpAddr], digest: &mut Xxh3) {
+        let machine = cluster.machine(id);
+        (machine.host.big_endian, machine.forwards, cluster.ranks_on(id)).hash(digest);
+        let interfaces = (0..).zip(&machine.host.interfaces).zip(&machine.cables);
+        for ((index, interface), cable) in interfaces.filter(|((_, it), _)| has_address(it)) {
+            for address in interface.addresses.iter().filter(|it| is_global(it.net.addr())) {
+                let ip = address.net.addr();
+                cluster.shared.contains_key(&ip).then_some(ip).hash(digest);
+                (self.prefixes.name(address.net.trunc()), self.prefixes.zone(ip)).hash(digest);
+                (edges.partition_point(|&edge| edge <= ip), address.dad_failed).hash(digest);
+                // Software may well treat public addresses in another way.
+                (matches!(ip, IpAddr::V4(ip) if ip.is_private()), address.label.is_some())
+                    .hash(digest);
+            }
+            let Interface { mtu, up, carrier, speed, bond_member, rp_filter, .. } = interface;
+            (self.mtu_matters.then_some(mtu), self.speed_matters.then_some(speed)).hash(digest);
+            (up, carrier, bond_member, rp_filter, cable.host_only).hash(digest);
+            interface.index.is_some_and(|index| index > u16::MAX.into()).hash(digest);
+            cable.segment.map(|it| self.prefixes.crowded_segments.get(&it)).hash(digest);
+            faults_on(cluster, Nic { host: id, index }).hash(digest);
         }
     }
-    traits.hidden.push(format!("{:?} {}", routes.values().collect::<Vec<_>>(), host.big_endian));
-    traits.shown.extend(routes.into_keys());
-    traits
+
+    fn hash_routing(&self, host: &Host, digest: &mut Xxh3) {
+        let mut table: Vec<&Route> = self.prefixes.routes_that_matter(host).collect();
+        table.sort_by_key(|route| route.metric);
+        let own_place = |ip: IpAddr| addresses(host).position(|own| own == ip);
+        let mut taken = BTreeSet::new();
+        let mut routes: BTreeMap<_, usize> = BTreeMap::new();
+        for route in table {
+            // Of two routes to one place the metric picks one, and else the order does.
+            let wins = taken.insert((route.table, route.to));
+            let hops = route.next_hops().map(|hop| {
+                (place_of(host, hop.interface), self.prefixes.gateway(route.to, hop.via))
+            });
+            let what = (self.prefixes.name(route.to), Treatment::of(route, host), wins);
+            let source = (route.source.map(own_place), route.from);
+            *routes.entry((what, hops.collect::<Vec<_>>(), source)).or_default() += 1;
+        }
+        routes.hash(digest);
+        for rule in &host.rules {
+            let mut rule = rule.clone();
+            let from = rule.from.take();
+            from.map(|net| self.prefixes.name(net.trunc())).hash(digest);
+            addresses(host).for_each(|own| from.map(|net| net.contains(&own)).hash(digest));
+            rule.hash(digest);
+        }
+    }
+}
+
+/// A name of an interface counts only by which of the host's interfaces have it.
+fn hash_firewall(firewall: &Firewall, host: &Host, digest: &mut Xxh3) {
+    fn hash_test(test: &Test, host: &Host, digest: &mut Xxh3) {
+        std::mem::discriminant(test).hash(digest);
+        match test {
+            Test::Not(test) => hash_test(test, host, digest),
+            Test::All(tests) | Test::Any(tests) => {
+                digest.write_usize(tests.len());
+                tests.iter().for_each(|test| hash_test(test, host, digest));
+            }
+            Test::InInterface(names) | Test::OutInterface(names) => {
+                let matter = host.interfaces.iter().filter(|it| it.nets().next().is_some());
+                matter.for_each(|it| Test::is_named(names, &it.name).hash(digest));
+            }
+            test => test.hash(digest),
+        }
+    }
+    for chain in firewall.chains() {
+        (chain.base, chain.rules.len()).hash(digest);
+        for rule in &chain.rules {
+            (rule.action, rule.tests.len()).hash(digest);
+            rule.tests.iter().for_each(|test| hash_test(test, host, digest));
+        }
+    }
+}
+
+/// The addresses and ports at which a rule of some host begins or ceases to apply.
+#[derive(Default)]
+struct Edges {
+    addresses: BTreeSet<IpAddr>,
+    ports: BTreeSet<u16>,
+}
+
+impl Edges {
+    fn add(&mut self, host: &Host, firewall: &Firewall) {
+        let rules = firewall.chains().iter().flat_map(|chain| &chain.rules);
+        rules.flat_map(|rule| &rule.tests).for_each(|test| self.add_test(test));
+        for rule in &host.rules {
+            self.add_test(&Test::Destination(rule.to.map(Test::range).into_iter().collect()));
+            let ports = rule.source_ports.iter().chain(&rule.destination_ports);
+            self.add_test(&Test::DestinationPort(ports.cloned().collect()));
+        }
+    }
+
+    fn add_test(&mut self, test: &Test) {
+        match test {
+            Test::Not(test) => self.add_test(test),
+            Test::All(tests) | Test::Any(tests) => tests.iter().for_each(|it| self.add_test(it)),
+            Test::Source(ranges) | Test::Destination(ranges) => {
+                let edges =
+                    ranges.iter().flat_map(|it| [Some(*it.start()), counted_up(*it.end(), 1)]);
+                self.addresses.extend(edges.flatten());
+            }
+            Test::SourcePort(ranges) | Test::DestinationPort(ranges) => {
+                let edges =
+                    ranges.iter().flat_map(|it| [Some(*it.start()), it.end().checked_add(1)]);
+                self.ports.extend(edges.flatten());
+            }
+            _ => {}
+        }
+    }
 }
 
 /// The scenario's faults that touch an interface, each with the side of a partition that it is on.
@@ -224,12 +248,12 @@ fn faults_on(cluster: &Cluster, nic: Nic) -> Vec<(usize, usize)> {
         ) => on.contains(nic).then_some(0),
         _ => None,
     };
-    let faults = cluster.scenario.faults.iter().enumerate();
-    faults.filter_map(|(at, fault)| Some((at, side(&fault.effect)?))).collect()
+    let faults = cluster.written.iter().flat_map(|(_, scenario)| scenario.model.faults.iter());
+    faults.enumerate().filter_map(|(at, fault)| Some((at, side(&fault.effect)?))).collect()
 }
 
-/// Every subnet and route destination in the cluster, and who is in it.
-struct Prefixes {
+/// Every subnet and route destination that holds some host's address, and who is in it.
+pub(super) struct Prefixes {
     uses: FxHashMap<IpNet, Use>,
     lengths: BTreeSet<u8>,
     hosts: usize,
@@ -240,66 +264,81 @@ struct Prefixes {
 #[derive(Default)]
 struct Use {
     resident: Option<HostId>,
-    crowded: bool,
+    is_crowded: bool,
+    /// The routes to it of the hosts that are not in it, and what the first of them does.
     routes: usize,
+    treatment: Option<Treatment>,
+    is_treated_unequally: bool,
 }
 
 impl Prefixes {
     fn new(cluster: &Cluster) -> Self {
+        let hosts = || cluster.hosts.iter().map(|&id| (id, cluster.machine(id)));
         let mut uses: FxHashMap<IpNet, Use> = FxHashMap::default();
-        let (mut lengths, mut segments, mut crowded_segments) =
-            (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for machine in cluster.hosts.iter().map(|&host| cluster.machine(host)) {
-            let nets = machine
-                .host
-                .interfaces
-                .iter()
-                .flat_map(Interface::nets)
-                .map(|net| (net.trunc(), 0));
-            for (prefix, routes) in
-                nets.chain(machine.host.routes.iter().map(|route| (route.to, 1)))
-            {
-                uses.entry(prefix).or_default().routes += routes;
+        let mut lengths = BTreeSet::new();
+        let mut segments = BTreeSet::new();
+        let mut crowded_segments = BTreeSet::new();
+        for (_, machine) in hosts() {
+            let subnets =
+                machine.host.interfaces.iter().flat_map(Interface::nets).map(|it| it.trunc());
+            let sources = machine.host.rules.iter().filter_map(|rule| rule.from);
+            for prefix in subnets.chain(sources).chain(machine.host.routes.iter().map(|it| it.to)) {
+                uses.entry(prefix).or_default();
                 lengths.insert(prefix.prefix_len());
             }
-            let cabled = machine.sockets.iter().filter_map(|socket| socket.segment);
+            let cabled = machine.cables.iter().filter_map(|cable| cable.segment);
             crowded_segments.extend(cabled.filter(|&segment| !segments.insert(segment)));
         }
-        for &host in &cluster.hosts {
-            for prefix in addresses(&cluster.machine(host).host).flat_map(|ip| around(&lengths, ip))
-            {
+        for (id, machine) in hosts() {
+            for prefix in addresses(&machine.host).flat_map(|ip| around(&lengths, ip)) {
                 uses.entry(prefix)
-                    .and_modify(|it| it.crowded |= *it.resident.get_or_insert(host) != host);
+                    .and_modify(|it| it.is_crowded |= *it.resident.get_or_insert(id) != id);
+            }
+        }
+        uses.retain(|_, it| it.resident.is_some());
+        for (id, machine) in hosts() {
+            for route in &machine.host.routes {
+                if let Some(it) = uses.get_mut(&route.to).filter(|it| it.resident != Some(id)) {
+                    let own = Treatment::of(route, &machine.host);
+                    it.routes += 1;
+                    it.is_treated_unequally |= *it.treatment.get_or_insert(own) != own;
+                }
             }
         }
         Self { uses, lengths, hosts: cluster.hosts.len(), crowded_segments }
     }
 
-    /// Whether one host is in it and the others treat it alike, as with a subnet for its containers.
-    /// Such a prefix differs from host to host, and yet sets none apart.
-    fn is_private_to_a_host(&self, prefix: IpNet) -> bool {
-        let is_private = |it: &Use| {
-            it.resident.is_some() && !it.crowded && (it.routes <= 1 || it.routes * 2 > self.hosts)
+    /// The others lead to none of the job's hosts.
+    pub(super) fn routes_that_matter<'a>(&self, host: &'a Host) -> impl Iterator<Item = &'a Route> {
+        host.routes.iter().filter(|route| self.uses.contains_key(&route.to))
+    }
+
+    pub(super) fn name(&self, prefix: IpNet) -> Prefix {
+        let is_alike = |it: &&Use| {
+            !it.is_crowded && !it.is_treated_unequally && [0, self.hosts - 1].contains(&it.routes)
         };
-        self.hosts > FEW_HOSTS && self.uses.get(&prefix).is_some_and(is_private)
-    }
-
-    fn is_near_one_host(&self, ip: IpAddr) -> bool {
-        around(&self.lengths, ip).any(|prefix| self.is_private_to_a_host(prefix))
-    }
-
-    fn name(&self, prefix: IpNet) -> String {
-        if self.is_private_to_a_host(prefix) {
-            format!("a /{} of one host", prefix.prefix_len())
-        } else {
-            prefix.to_string()
+        match self.uses.get(&prefix).filter(|it| self.hosts > FEW_HOSTS && is_alike(it)) {
+            Some(it) => Prefix::OfOneHost { length: prefix.prefix_len(), others: it.treatment },
+            None => Prefix::Common(prefix),
         }
     }
 
-    /// The narrowest prefix around an address that can set hosts apart, as a wrong netmask does.
-    fn zone(&self, ip: IpAddr) -> Option<IpNet> {
-        around(&self.lengths, ip)
-            .find(|&prefix| self.uses.contains_key(&prefix) && !self.is_private_to_a_host(prefix))
+    fn is_of_one_host(&self, prefix: IpNet) -> bool {
+        self.name(prefix) != Prefix::Common(prefix)
+    }
+
+    /// A route's gateway, if it has one, and that gateway's address if it tells hosts apart.
+    pub(super) fn gateway(&self, to: IpNet, via: Option<IpAddr>) -> Option<Option<IpAddr>> {
+        let is_near_one_host = |via| around(&self.lengths, via).any(|it| self.is_of_one_host(it));
+        via.map(|via| {
+            (is_global(via) && !self.is_of_one_host(to) && !is_near_one_host(via)).then_some(via)
+        })
+    }
+
+    /// The prefixes around an address. A wrong netmask makes one that sets hosts apart.
+    fn zone(&self, ip: IpAddr) -> Vec<Prefix> {
+        let known = around(&self.lengths, ip).filter(|prefix| self.uses.contains_key(prefix));
+        known.map(|prefix| self.name(prefix)).collect()
     }
 }
 

@@ -1,25 +1,26 @@
-//! The hosts to be explained, as a scenario, and what had to be assumed to make one.
+//! The hosts to be explained, their network, and the job on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use wireup_protocol::advisor::{Advisor, Command, Job};
 use wireup_protocol::host::{Host, Interface, is_link_local};
 use wireup_protocol::job::Order;
 
-use super::settings::Values;
-use super::{some_of, wiring};
-use crate::capture::{self, Captured, Source};
-use crate::fabric::{HostId, Machine};
-use crate::scenario::error::{Result, fail};
-use crate::scenario::file::read_text;
-use crate::scenario::spec::{
-    ExpectSpec, InterfaceSpec, NetworkSpec, PatternName, ProtocolSpec, RouteSpec, Spec,
-    WorkloadSpec,
-};
-use crate::scenario::starts_program;
-use crate::scenario::units::{Size, Span};
+use super::bench::Setup;
+use super::notes::Notes;
+use super::placement::{Directory, place};
+use super::{Launch, Question, assumed, wiring};
+use crate::format::capture::Captured;
+use crate::format::error::{Result, fail};
+use crate::format::file::read_text;
+use crate::format::spec::{ExpectSpec, NetworkSpec, PatternName, ProtocolSpec, Spec, WorkloadSpec};
+use crate::format::units::{Size, Span};
+use crate::format::{self, cabling, describe};
+use crate::model::fabric::{HostId, Machine, Topology};
 use crate::{Engine, Protocols, Scenario};
 
 /// A message that goes at once, and one that is spread over every rail.
@@ -30,94 +31,130 @@ pub(super) const TIME_LIMIT: Duration = Duration::from_secs(150);
 const MOST_IN_ALL_TO_ALL: usize = 32;
 
 pub(super) struct Cluster {
-    pub(super) scenario: Scenario,
-    /// The scenario's file, unless it was inferred from captures.
-    pub(super) file: Option<PathBuf>,
-    /// Whether `rp_filter` was collected or written, and not just assumed.
-    pub(super) knows_rp_filter: bool,
-    pub(super) knows_routes: bool,
+    /// A captured host has one rank here, however many the job gives it.
+    pub(super) topology: Arc<Topology>,
+    /// The scenario and its file, unless the cluster was inferred from captures.
+    pub(super) written: Option<(PathBuf, Scenario)>,
     /// Those with ranks, in order of name.
     pub(super) hosts: Vec<HostId>,
-    /// The addresses that several of them hold, and who does.
+    /// The job's ranks on each machine.
+    ranks_on: Vec<u32>,
+    /// The job's ranks in all, which may be more than these hosts have.
+    pub(super) ranks: u64,
+    pub(super) job: Job,
+    /// Where the launcher runs, if there is one.
+    pub(super) head: Option<HostId>,
+    /// The router that stands for the gateways that were not captured.
+    pub(super) gateway: Option<HostId>,
+    /// The names that no real host has.
+    pub(super) made_up: BTreeSet<String>,
+    pub(super) knows_routes: bool,
+    /// The addresses that several hosts hold, and who does.
     pub(super) shared: BTreeMap<IpAddr, Vec<HostId>>,
 }
 
 impl Cluster {
-    pub(super) fn from_scenario(path: &Path, assumptions: &mut Vec<String>) -> Result<Self> {
+    pub(super) fn from_scenario(
+        path: &Path,
+        question: &Question,
+        advisor: &dyn Advisor,
+        notes: &mut Notes,
+    ) -> Result<Self> {
         let refuse = |what: &str| {
-            let only = "only Open MPI's TCP transport can be explained";
-            fail(
-                format!("{} is about {what}, and {only}", path.display()),
-                "`wireup run` says why any scenario fails",
-            )
+            let only = format!("only {}'s TCP transport can be explained", advisor.software());
+            let problem = format!("{} is about {what}, and {only}", path.display());
+            fail(problem, "`wireup run` says why any scenario fails")
         };
         let text = read_text(path)?;
-        if starts_program(&text) {
+        if format::starts_program(&text) {
             return refuse("a program's protocol");
         }
         let scenario = Scenario::read(&text, Some(path), &Protocols::new())?;
         let protocol = scenario.profile().protocol;
-        if protocol != "tcp" {
+        if advisor.versions().iter().all(|version| version.protocol != protocol) {
             return refuse(&format!("`{protocol}`"));
         }
-        assumptions.push(match scenario.spec.network.segments {
-            Some(_) => "The cabling, routers and faults are the scenario's, and there are no others.",
-            None => "Each subnet is one segment, and there is no firewall or fault but the scenario's.",
-        }.to_owned());
-        Ok(Self::new(scenario, Some(path.to_owned())))
+        notes.assume(if scenario.lists_its_cabling() {
+            "The cabling, routers and faults are the scenario's, and there are no others."
+        } else {
+            "Each subnet is one segment, and there is no firewall or fault but the scenario's."
+        });
+        let topology = Arc::clone(&scenario.model.topology);
+        let head = match &question.launch {
+            Launch::From(name) => {
+                Some(HostId(Directory::new(&topology.machines).get(name)? as u32))
+            }
+            Launch::FromFirstHost | Launch::Direct => None,
+        };
+        let hosts = topology.machines.iter().filter(|machine| machine.ranks > 0).count() as u32;
+        let spread = question.ranks.map(|ranks| ranks.get().div_ceil(hosts));
+        let each = question.ranks_per_host.map(u32::from).or(spread);
+        let ranks_on = |it: &Machine| each.filter(|_| it.ranks > 0).unwrap_or(it.ranks);
+        let ranks_on: Vec<u32> = topology.machines.iter().map(ranks_on).collect();
+        let ranks = question
+            .ranks
+            .map_or(ranks_on.iter().map(|&it| u64::from(it)).sum(), |it| it.get().into());
+        let cluster = Self::new(topology, ranks_on, ranks, hosts > 1, head);
+        let cluster = Self { written: Some((path.to_owned(), scenario)), ..cluster };
+        assumed::of_cluster(&cluster, question, notes);
+        Ok(cluster)
     }
 
     pub(super) fn from_captures(
-        paths: &[&Path],
-        assumptions: &mut Vec<String>,
-        warnings: &mut Vec<String>,
+        captured: Vec<Captured>,
+        question: &Question,
+        command: &Command,
+        notes: &mut Notes,
     ) -> Result<Self> {
-        let captured = capture::gather(paths, warnings)?;
-        assumptions.push(
-            "Each subnet is one segment, correctly cabled, whose switches pass its hosts' MTU."
-                .to_owned(),
-        );
-        assumptions.push("There is no firewall and no NAT.".to_owned());
-        let rp_filter = rp_filter(&captured, assumptions);
-        let knows_rp_filter = captured.iter().all(|host| host.extras.is_some());
-        let knows_routes = captured.iter().all(|host| host.has_routes);
-        let unseen = unseen(&captured);
-        warnings.extend(cut_tables(&captured));
-        let mut spec = Spec {
-            format: None,
-            description: Some("Inferred by `wireup explain`.".to_owned()),
-            seed: 0,
-            engine: Engine::default(),
-            time_limit: Some(Span(TIME_LIMIT)),
-            protocol: ProtocolSpec { name: "tcp".to_owned(), ..ProtocolSpec::default() },
-            workload: WorkloadSpec {
-                pattern: (captured.len() > MOST_IN_ALL_TO_ALL).then_some(PatternName::Ring),
-                order: Order::InTurn,
-                messages: Some(MESSAGES.map(|len| Size(len as u64)).into()),
-                ..WorkloadSpec::default()
-            },
-            network: NetworkSpec { rp_filter, ..NetworkSpec::default() },
-            hosts: captured.into_iter().map(|host| host.spec).collect(),
-            faults: Vec::new(),
-            chaos: None,
-            schedule: None,
-            expect: ExpectSpec::default(),
-        };
-        if let [only] = &*spec.hosts {
+        let all: Vec<Machine> = captured.iter().map(Captured::machine).collect::<Result<_>>()?;
+        let placement = place(&all, question, command, notes)?;
+        let unnamed = captured.iter().filter(|host| host.is_unnamed);
+        let mut made_up: BTreeSet<String> = unnamed.map(|host| host.capture.host.clone()).collect();
+
+        // Ranks are numbered in the order of the machines, so those with ranks come first.
+        let mut all: Vec<Option<Machine>> = all.into_iter().map(Some).collect();
+        let mut machines: Vec<Machine> =
+            placement.hosts.iter().filter_map(|&(at, _)| all[at].take()).collect();
+        let mut ranks_on: Vec<u32> = placement.hosts.iter().map(|&(_, ranks)| ranks).collect();
+        if let ([only], false) = (&*machines, placement.is_local) {
             let twin = wiring::twin(only);
-            warnings.push(format!(
+            notes.warn(format!(
                 "only {} was captured, so its peer {} is made up: it has the next free addresses, and the same ones on host-only bridges",
-                only.name, twin.name
+                only.host.name, twin.host.name
             ));
-            spec.hosts.push(twin);
+            made_up.insert(twin.host.name.clone());
+            machines.push(twin);
+            ranks_on.push(ranks_on[0]);
         }
-        let scenario = wiring::complete(Scenario::compile(spec, &Protocols::new())?, assumptions)?;
-        assumptions.extend(unseen);
-        Ok(Self { knows_rp_filter, knows_routes, ..Self::new(scenario, None) })
+        machines.extend(all.into_iter().flatten().map(|idle| Machine { ranks: 0, ..idle }));
+        let head = placement.head.map(|at| {
+            let is_head = |machine: &Machine| machine.host.name == captured[at].capture.host;
+            HostId(machines.iter().position(is_head).expect("every host is kept") as u32)
+        });
+
+        notes.assume(
+            "Each subnet is one segment, correctly cabled, whose switches pass its hosts' MTU.",
+        );
+        cabling::by_subnet(&mut machines);
+        let gateway = wiring::complete(&mut machines, notes);
+        ranks_on.resize(machines.len(), 0);
+        let topology = Topology::new(machines, format::network(&NetworkSpec::default()));
+        let cluster =
+            Self::new(Arc::new(topology), ranks_on, placement.ranks, !placement.is_local, head);
+        let knows_routes = captured.iter().all(|host| host.has_routes);
+        let cluster = Self { gateway, made_up, knows_routes, ..cluster };
+        assumed::of_captures(&cluster, &captured, notes);
+        assumed::of_cluster(&cluster, question, notes);
+        Ok(cluster)
     }
 
-    fn new(scenario: Scenario, file: Option<PathBuf>) -> Self {
-        let topology = &scenario.topology;
+    fn new(
+        topology: Arc<Topology>,
+        ranks_on: Vec<u32>,
+        ranks: u64,
+        spans_hosts: bool,
+        head: Option<HostId>,
+    ) -> Self {
         let mut hosts = topology.rank_hosts.clone();
         hosts.dedup();
         hosts.sort_by_key(|&host| &topology.machine(host).host.name);
@@ -126,52 +163,91 @@ impl Cluster {
             let own: BTreeSet<IpAddr> = addresses(&topology.machine(host).host).collect();
             own.into_iter().for_each(|ip| shared.entry(ip).or_default().push(host));
         }
+        let interfaces = hosts.iter().flat_map(|&host| &topology.machine(host).host.interfaces);
+        let job = Job {
+            spans_hosts,
+            ranks_per_host: ranks_on.iter().copied().max().unwrap_or(1),
+            is_launched: head.is_some(),
+            has_ipv6: shared.keys().any(IpAddr::is_ipv6),
+            has_rdma: interfaces.clone().any(|interface| interface.rdma.is_some()),
+        };
         shared.retain(|_, holders| holders.len() > 1);
-        Self { scenario, file, knows_rp_filter: true, knows_routes: true, hosts, shared }
+        Self {
+            topology,
+            written: None,
+            hosts,
+            ranks_on,
+            ranks,
+            job,
+            head,
+            gateway: None,
+            made_up: BTreeSet::new(),
+            knows_routes: true,
+            shared,
+        }
     }
 
     pub(super) fn machine(&self, host: HostId) -> &Machine {
-        self.scenario.topology.machine(host)
+        self.topology.machine(host)
     }
 
     pub(super) fn name(&self, host: HostId) -> &str {
         &self.machine(host).host.name
     }
 
+    pub(super) fn ranks_on(&self, host: HostId) -> u32 {
+        self.ranks_on[host.index()]
+    }
+
     pub(super) fn interfaces(&self) -> impl Iterator<Item = &Interface> {
         self.hosts.iter().flat_map(|&host| &self.machine(host).host.interfaces)
     }
 
-    /// What suggests that the captures are not the ones that were meant.
-    pub(super) fn oddities(&self) -> Vec<String> {
-        if let [only] = *self.hosts {
-            return vec![format!(
-                "there is only one host, {}, so two ranks on it were simulated as if they had no shared memory",
-                self.name(only)
-            )];
-        }
-        let twins: BTreeSet<&Vec<HostId>> = self.shared.values().collect();
-        let is_all_shared = |&host: &HostId| {
-            addresses(&self.machine(host).host).all(|ip| self.shared.contains_key(&ip))
+    /// The cluster as a scenario to save, under a version and its settings.
+    pub(super) fn scenario_under(&self, setup: &Setup) -> Result<Scenario> {
+        let mut spec = match &self.written {
+            Some((_, scenario)) => scenario.to_spec(),
+            None => self.described(),
         };
-        let twins = twins.into_iter().filter(|holders| holders.iter().all(is_all_shared));
-        let warning = |holders: &Vec<HostId>| {
-            let names = some_of(holders.iter().map(|&host| self.name(host)));
-            format!(
-                "{names} have no address of their own; check that they are not captures of one host"
-            )
-        };
-        twins.map(warning).take(1).collect()
-    }
-
-    pub(super) fn scenario_under(&self, profile: &str, mca: &Values) -> Result<Scenario> {
-        let mut spec = Spec::clone(&self.scenario.spec);
-        spec.protocol.profile = Some(profile.to_owned());
-        spec.protocol.mca =
-            mca.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
+        let (_, settings) = setup.plan.settings(None);
+        spec.protocol.name = setup.version.protocol.to_owned();
+        spec.protocol.profile = Some(setup.version.profile.to_owned());
+        spec.protocol.mca = settings.into_iter().map(|(key, value)| (key, value.into())).collect();
         // They were written for another profile or other settings.
         spec.expect = ExpectSpec::default();
-        self.scenario.respecified(spec)
+        Scenario::compile(spec, &Protocols::new())
+    }
+
+    fn described(&self) -> Spec {
+        let mut hosts: Vec<_> = self.topology.machines.iter().map(describe::host).collect();
+        if self.hosts.len() == 1 {
+            hosts[0].ranks = Some(2);
+        }
+        Spec {
+            format: None,
+            description: Some("Inferred by `wireup explain`.".to_owned()),
+            seed: 0,
+            engine: Engine::default(),
+            time_limit: Some(Span(TIME_LIMIT)),
+            protocol: ProtocolSpec::default(),
+            workload: WorkloadSpec {
+                pattern: (self.hosts.len() > MOST_IN_ALL_TO_ALL).then_some(PatternName::Ring),
+                order: Order::InTurn,
+                messages: Some(MESSAGES.map(|len| Size(len as u64)).into()),
+                ..WorkloadSpec::default()
+            },
+            network: NetworkSpec {
+                segments: Some(describe::segments(&self.topology)),
+                ..NetworkSpec::default()
+            },
+            hosts,
+            programs: Vec::new(),
+            hosting: Default::default(),
+            faults: Vec::new(),
+            chaos: None,
+            schedule: None,
+            expect: ExpectSpec::default(),
+        }
     }
 }
 
@@ -180,96 +256,11 @@ pub(super) fn is_global(ip: IpAddr) -> bool {
     !ip.is_loopback() && !is_link_local(ip)
 }
 
+pub(super) fn has_address(interface: &Interface) -> bool {
+    interface.nets().any(|net| is_global(net.addr()))
+}
+
 pub(super) fn addresses(host: &Host) -> impl Iterator<Item = IpAddr> {
-    host.interfaces
-        .iter()
-        .flat_map(Interface::nets)
-        .map(|net| net.addr())
-        .filter(|&ip| is_global(ip))
-}
-
-/// The model has one value for all interfaces, so it takes the strictest.
-fn rp_filter(captured: &[Captured], assumptions: &mut Vec<String>) -> u8 {
-    let mut found: BTreeMap<u8, Vec<String>> = BTreeMap::new();
-    for host in captured {
-        for (name, value) in host.extras.iter().flat_map(|extras| &extras.rp_filter) {
-            let interface = host.spec.interfaces.iter().find(|interface| interface.name == *name);
-            if name != "lo"
-                && interface.is_some_and(|own| own.addrs.iter().any(|addr| addr.contains('.')))
-            {
-                found.entry(*value).or_default().push(format!("{}/{name}", host.spec.name));
-            }
-        }
-    }
-    let strictest = [1, 2].into_iter().find(|value| found.contains_key(value)).unwrap_or(0);
-    if found.len() > 1 {
-        let holders = some_of(found.get(&strictest).into_iter().flatten());
-        assumptions
-            .push(format!("rp_filter is {strictest} on every interface, as it is on {holders}."));
-    }
-    strictest
-}
-
-/// An IPv4 subnet comes with a route, so a table without any was most likely filtered.
-fn cut_tables(captured: &[Captured]) -> Option<String> {
-    let is_cut = |host: &&Captured| {
-        let is_default = |route: &RouteSpec| ["default", "0.0.0.0/0"].contains(&&*route.to);
-        let ipv4 = host.spec.routes.iter().filter(|route| !route.to.contains(':'));
-        let mut addrs =
-            host.spec.interfaces.iter().filter(|it| it.name != "lo").flat_map(|it| &it.addrs);
-        ipv4.map(is_default).min() == Some(true)
-            && addrs.any(|addr| addr.contains('.') && !addr.contains("/32"))
-    };
-    let hosts = some_of(captured.iter().filter(is_cut).map(|host| &host.spec.name));
-    (!hosts.is_empty()).then(|| format!("only a default route was captured on {hosts}, so even neighbours are reached through it; save the whole of `ip route`"))
-}
-
-/// What each kind of capture leaves out.
-fn unseen(captured: &[Captured]) -> Vec<String> {
-    let mut assumptions = Vec::new();
-    let is_enclosed = |it: &&InterfaceSpec| {
-        it.bridge == Some(true) && it.addrs.iter().any(|addr| addr.starts_with("169.254."))
-    };
-    let enclosed: BTreeSet<&str> = captured
-        .iter()
-        .flat_map(|host| &host.spec.interfaces)
-        .filter(is_enclosed)
-        .map(|it| &*it.name)
-        .collect();
-    if !enclosed.is_empty() {
-        assumptions.push(format!(
-            "A USB link with a 169.254 address ({}) leads only to the host's own BMC.",
-            some_of(enclosed)
-        ));
-    }
-    let mut assume = |lacks: &dyn Fn(&Captured) -> bool, what: &str| {
-        let hosts: Vec<&str> =
-            captured.iter().filter(|host| lacks(host)).map(|host| &*host.spec.name).collect();
-        match hosts.len() {
-            0 => {}
-            all if all == captured.len() => assumptions.push(format!("{what}.")),
-            _ => assumptions.push(format!("{what} ({}).", some_of(hosts))),
-        }
-    };
-    assume(
-        &|host| !host.has_routes,
-        "No routes were captured, so a host reaches only its own subnets",
-    );
-    assume(
-        &|host| host.extras.is_none(),
-        "Links run at 10 Gb/s and rp_filter is off; `wireup collect` records both",
-    );
-    assume(
-        &|host| host.source == Source::Ifconfig,
-        "Interfaces are in the order shown, though `ifconfig` sorts them by name and Open MPI goes by the order of `ip addr`",
-    );
-    assume(
-        &|host| host.source == Source::Brief,
-        "The MTU is 1500, no address has a label, and DOWN means no carrier unless the routes show otherwise, since the short forms of `ip addr` do not say",
-    );
-    assume(
-        &|host| host.extras.as_ref().is_some_and(|extras| extras.policy_routing),
-        "Only the main routing table counts, though there are others",
-    );
-    assumptions
+    let nets = host.interfaces.iter().flat_map(Interface::nets);
+    nets.map(|net| net.addr()).filter(|&ip| is_global(ip))
 }

@@ -1,4 +1,4 @@
-//! From captures of a cluster to whether Open MPI's TCP transport connects there, and what fixes it.
+//! From captures of a cluster to whether a job connects there, and what fixes it.
 //!
 //! ```
 //! let mut question = wireup_sim::explain::Question::default();
@@ -10,42 +10,67 @@
 //! # Ok::<(), wireup_sim::ScenarioError>(())
 //! ```
 
+// `input` reads the question's files, and `cluster` makes a network of them. A family's advisor
+// says what the software does on each host. `survey` traces every kind of pair of hosts through
+// the fabric and has `bench` simulate those that differ, and `launch` follows the launcher's own
+// dials. `verdict` sums that up, `blame` words it, and `fix` searches for better settings.
+
 mod answer;
+mod assumed;
+mod bench;
 mod blame;
 mod classes;
 mod cluster;
+mod confirm;
+mod dial;
+mod differences;
 mod fix;
+mod input;
+mod launch;
 mod limits;
+mod logs;
+mod notes;
 mod picks;
-mod settings;
-mod trial;
+mod placement;
+mod survey;
 mod verdict;
-mod version;
 mod warnings;
 mod wiring;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use wireup_protocol::text::some_of;
+use wireup_protocol::advisor::{Advisor, Given, Version};
+use wireup_protocol::builtin::advisors;
+use wireup_protocol::text::suggest;
 
-pub use self::answer::{Class, Explanation, FailureKind, Onset, Pick, Remedy, Setting, Verdict};
-use self::cluster::Cluster;
-use self::settings::Given;
-use self::trial::Bench;
-use self::version::Version;
-use self::warnings::Warnings;
-use crate::Engine;
-use crate::scenario::error::{Result, fail};
+pub use wireup_protocol::advisor::{Severity, Stage};
+
+pub use self::answer::{
+    Admit, Answer, Class, Explanation, FailureKind, LogsAlone, Onset, OpenPorts, Pick, Remedy,
+    Setting, Traffic, Verdict,
+};
+use self::bench::Bench;
+use self::classes::Shapes;
+pub use self::confirm::{Confirmation, Observed};
+use self::input::Input;
+pub use self::logs::{Agreement, Logged};
+use self::notes::Notes;
+use crate::format::error::{Result, fail};
+pub use crate::format::logs::Named;
+use crate::{Engine, Protocols};
 
 /// What to explain. Only `paths` is needed.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Question {
-    /// Folders and files of captures, or one scenario. A `.conf` file holds MCA parameters.
+    /// Folders and files of captures, or one scenario. A `.conf` file holds MCA parameters, and a
+    /// file may be a job's log.
     pub paths: Vec<PathBuf>,
-    /// As given to `mpirun --mca`. These override all others.
+    /// The words of the job's `mpirun` command, which gives hosts, ranks and settings.
+    pub command: Vec<String>,
+    /// As given to `mpirun --mca`. These override the environment and the files.
     pub mca: Vec<(String, String)>,
     /// Environment variables. Those named `OMPI_MCA_*` override the files.
     pub environment: Vec<(String, String)>,
@@ -61,82 +86,127 @@ pub struct Question {
     pub ranks: Option<NonZeroU32>,
     /// By default 1, or what a scenario says.
     pub ranks_per_host: Option<NonZeroU32>,
+    /// Where `mpirun` runs.
+    pub launch: Launch,
+    /// Also runs the installed software on the captured network, with what
+    /// `wireup_hosted::hosting` returns.
+    pub confirm: Option<Protocols>,
+}
+
+/// How a job is started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Launch {
+    /// By `mpirun` on the job's first host. A scenario has no launcher.
+    #[default]
+    FromFirstHost,
+    /// By `mpirun` on the host of this name.
+    From(String),
+    /// By a scheduler, such as `srun`, whose own connections are not looked at.
+    Direct,
 }
 
 impl Question {
     /// Reads the files and simulates the job.
     pub fn explain(&self) -> Result<Explanation> {
-        let versions = Version::named(&self.profiles)?;
-        let (mut assumptions, mut notes) = (Vec::new(), Vec::new());
-        let cluster = self.cluster(&mut assumptions, &mut notes)?;
-        let given = Given::gather(self, &cluster, &mut assumptions, &mut notes)?;
-        let (classes, sample) = classes::sort(&cluster, &mut assumptions);
-        let bench =
-            Bench::new(&cluster, sample, self.engine.unwrap_or(Engine::Fast), &mut assumptions);
-
-        let mut warnings = Warnings::default();
-        let mut profiles = BTreeMap::new();
-        for &version in &versions {
-            let (verdict, survey) = verdict::judge(&bench, version, &given)?;
-            warnings.review(&bench, version, &given, &verdict, &survey)?;
-            profiles.insert(version.profile.to_owned(), verdict);
-        }
-        notes.extend(warnings.into_sentences(versions.len()));
-        notes.extend(limits::exhausted(self, &cluster, &profiles, &mut assumptions));
-
-        let failing = profiles.iter().find(|(_, verdict)| !verdict.connects());
-        let profile = failing.map_or(versions[0].profile, |(name, _)| name);
-        Ok(Explanation {
-            format: Explanation::FORMAT,
-            passed: failing.is_none(),
-            scenario: cluster.scenario_under(profile, &settings::modelled(&given.values))?,
-            caveats: caveats(&cluster, &given, &profiles),
-            profiles,
-            classes,
-            settings: given.in_force(),
-            assumptions,
-            warnings: notes,
-        })
-    }
-
-    fn cluster(
-        &self,
-        assumptions: &mut Vec<String>,
-        warnings: &mut Vec<String>,
-    ) -> Result<Cluster> {
-        let paths: Vec<&Path> = self
-            .paths
-            .iter()
-            .map(PathBuf::as_path)
-            .filter(|path| !has_extension(path, "conf"))
-            .collect();
-        let cluster = match *paths {
-            [] => {
-                fail("there is no capture to explain", "name a folder that `wireup collect` filled")
+        match self.answer()? {
+            Answer::Explained(explanation) => Ok(*explanation),
+            Answer::LogsAlone(_) => {
+                fail("there is a log, but no capture", "add the hosts' captures")
             }
-            [path] if has_extension(path, "toml") => Cluster::from_scenario(path, assumptions),
-            _ if paths.iter().any(|path| has_extension(path, "toml")) => fail(
-                "a scenario cannot be explained together with other files",
-                "give the scenario alone, or only the captures",
-            ),
-            _ => Cluster::from_captures(&paths, assumptions, warnings),
-        }?;
-        warnings.extend(cluster.oddities());
-        Ok(cluster)
+        }
+    }
+
+    /// The same, for files that may also be only logs.
+    pub fn answer(&self) -> Result<Answer> {
+        let (advisor, versions) = self.advisor()?;
+        let mut notes = Notes::default();
+        let (input, cluster) = Input::read(self, advisor, &mut notes)?;
+        let Some(cluster) = cluster else {
+            let alone =
+                LogsAlone::new(advisor.software(), logs::alone(&input.logs), notes.warnings(0));
+            return Ok(Answer::LogsAlone(alone));
+        };
+        let settings = |version| input.settings(&cluster, version);
+        let given: Vec<Given> = versions.iter().map(settings).collect::<Result<_>>()?;
+        let shapes = Shapes::new(&cluster);
+        let engine = self.engine.unwrap_or(Engine::Fast);
+        let bench = Bench::new(advisor, &cluster, &shapes, cluster.topology.clone(), engine);
+        bench.note_what_is_not_run(&mut notes);
+
+        let mut profiles = BTreeMap::new();
+        let mut setups = Vec::new();
+        for (&version, given) in versions.iter().zip(&given) {
+            let setup = bench.setup(version, &given.values)?;
+            let verdict = verdict::judge(&bench, &setup, given, &input.command, &mut notes)?;
+            profiles.insert(version.profile.to_owned(), verdict);
+            setups.push(setup);
+        }
+
+        let logs = logs::compare(&input.logs, &cluster, &mut profiles, &mut notes);
+
+        let confirmation = self.confirm.as_ref().map(|protocols| {
+            let asked = versions.iter().zip(&given);
+            let asked = asked.map(|(&it, given)| (it, &given.values, &profiles[it.profile]));
+            confirm::confirm(&bench, protocols, &asked.collect::<Vec<_>>())
+        });
+        let not_confirmed = confirmation.as_ref().and_then(|tried| tried.clone().err());
+        let confirmation = confirmation.and_then(|tried| tried.ok());
+        let really_fails = confirmation.as_ref().is_some_and(|it| !it.as_given.connects());
+
+        let first_failing = versions.iter().position(|it| !profiles[it.profile].connects());
+        let shown = &setups[first_failing.unwrap_or(0)];
+        let between = &profiles[shown.version.profile].between;
+        let Notes { caveats, assumptions, .. } = notes.clone();
+        let explanation = Explanation {
+            format: Explanation::FORMAT,
+            software: advisor.software(),
+            launcher: advisor.launcher(),
+            passed: first_failing.is_none() && !really_fails,
+            confirmation,
+            not_confirmed,
+            scenario: cluster.scenario_under(shown)?,
+            files: input.files(),
+            has_real_names: !between.iter().any(|name| cluster.made_up.contains(name)),
+            profiles,
+            logs,
+            caveats,
+            classes: differences::classes(&cluster, &shapes),
+            settings: in_force(&given),
+            assumptions,
+            warnings: notes.warnings(versions.len()),
+        };
+        Ok(Answer::Explained(explanation.into()))
+    }
+
+    /// The software asked about, and its versions in order. There is at least one.
+    fn advisor(&self) -> Result<(&'static dyn Advisor, Vec<Version>)> {
+        let means = |name: &String, profile: &str| name.trim().eq_ignore_ascii_case(profile);
+        let is_named =
+            |version: &Version| self.profiles.iter().any(|it| means(it, version.profile));
+        let fits = |advisor: &&dyn Advisor| {
+            advisor.versions().iter().any(is_named) || advisor.is_command(&self.command)
+        };
+        let Some(advisor) = advisors().find(fits).or(advisors().next()) else {
+            return fail("this build knows no software to explain", "");
+        };
+        let known = || advisor.versions().iter().map(|version| version.profile).chain(["all"]);
+        if let Some(name) = self.profiles.iter().find(|name| !known().any(|it| means(name, it))) {
+            let problem = format!("`{name}` is not a profile of {}", advisor.software());
+            return fail(problem, suggest(name, known()));
+        }
+        let is_asked = |version: &&Version| {
+            is_named(version)
+                || self.profiles.iter().any(|name| means(name, "all"))
+                || (self.profiles.is_empty() && version.is_default)
+        };
+        Ok((advisor, advisor.versions().iter().filter(is_asked).copied().collect()))
     }
 }
 
-fn caveats(cluster: &Cluster, given: &Given, profiles: &BTreeMap<String, Verdict>) -> Vec<String> {
-    let pml = given.other_pml.as_ref().map(|pml| {
-        format!(
-            "With pml set to {pml}, Open MPI does not use the TCP transport that is simulated here."
-        )
-    });
-    let is_hopeless = profiles.values().any(|verdict| !verdict.connects() && verdict.fix.is_none());
-    let routes = (is_hopeless && !cluster.knows_routes).then(|| "Routes are missing from the captures, and could change this. Save each host's `ip route` too.".to_owned());
-    pml.into_iter().chain(routes).collect()
-}
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension)) && !path.is_dir()
+/// The settings that any of the versions runs with.
+fn in_force(given: &[Given]) -> Vec<Setting> {
+    let all = given.iter().rev().flat_map(|given| &given.all);
+    let by_key: BTreeMap<_, _> = all.map(|setting| (&setting.key, setting)).collect();
+    by_key.into_values().map(Setting::from).collect()
 }

@@ -1,33 +1,27 @@
-//! The pairs that two hosts pick, and where the packets of each really go.
+//! The pairs of addresses that two hosts pick, and where the packets of each really go.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::hash::Hash;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 
-use wireup_protocol::host::is_link_local;
+use wireup_protocol::host::Host;
 use wireup_protocol::job::RunResult;
-use wireup_protocol::pairing::{Modules, Pair};
+use wireup_protocol::pairing::Published;
+use xxhash_rust::xxh3::Xxh3;
 
-use super::cluster::Cluster;
-use super::trial::{Setup, Trial};
-use super::{Pick, some_of};
-use crate::fabric::{Fabric, Nic, Obstacle, PacketKind};
+use super::bench::{Bench, Meeting, SetUp, Setup, Trial};
+use super::dial::{Dial, EPHEMERAL_PORTS, Problem, holder};
+use crate::model::fabric::{Cable, DoubtfulRule, Nic, Packet, State, Topology};
 
-/// What both hosts of a trial make of each other.
+/// What both hosts of a meeting make of each other. An end is 0 or 1, as in [`Meeting::hosts`].
 pub(super) struct Picks<'a> {
-    pub(super) cluster: &'a Cluster,
-    pub(super) trial: &'a Trial,
-    fabric: Fabric<'a>,
-    /// By end, or why TCP is turned off there.
-    pub(super) modules: [Result<Modules, String>; 2],
-    pairs: [Vec<Pair>; 2],
-}
-
-/// A pick, followed through the network.
-pub(super) struct Followed {
-    pub(super) end: usize,
-    pub(super) pick: Pick,
-    /// The holders of its two addresses.
-    pub(super) nics: [Option<Nic>; 2],
+    pub(super) bench: &'a Bench<'a>,
+    pub(super) setup: &'a Setup,
+    pub(super) meeting: Meeting,
+    pub(super) ends: [Rc<SetUp>; 2],
+    /// Each with the end that dials.
+    pub(super) dials: Vec<(usize, Dial)>,
 }
 
 /// A link by the interfaces that hold its addresses and those that carry it, each by end.
@@ -37,139 +31,128 @@ pub(super) struct Rail {
     pub(super) holders: [Nic; 2],
 }
 
-/// The distinct rails of a run's links.
-pub(super) fn rails(trial: &Trial, result: &RunResult) -> BTreeSet<Rail> {
-    let (fabric, topology) = (trial.fabric(), trial.topology());
-    let rail = |by_rank: [IpAddr; 2]| {
-        let ips = [0, 1].map(|end| by_rank[trial.rank_at(end)]);
-        let holder = |end: usize| topology.holder_on(trial.hosts[end], ips[end]);
-        let holders = [holder(0)?, holder(1)?];
-        let leaves_by = |end: usize| {
-            let trail = fabric.route(trial.hosts[end], ips[end], ips[1 - end], PacketKind::Reply);
-            trail
-                .ok()
-                .filter(|trail| !trail.is_local())
-                .map_or(holders[end], |trail| trail.ends()[0])
-        };
-        Some(Rail { carriers: [0, 1].map(leaves_by), holders })
-    };
-    result.links.iter().filter_map(|link| rail([link.a_addr, link.b_addr])).collect()
-}
-
 impl<'a> Picks<'a> {
-    pub(super) fn new(cluster: &'a Cluster, trial: &'a Trial, setup: &Setup) -> Self {
-        let modules = [0, 1]
-            .map(|end| Modules::new(setup.version.scheme, trial.host(end), &setup.settings.mca));
-        let pairs = [0, 1].map(|end| {
-            let (Ok(own), Ok(peer)) = (&modules[end], &modules[1 - end]) else {
-                return Vec::new();
-            };
-            let same_host = trial.hosts[0] == trial.hosts[1];
-            let mut pairs: Vec<Pair> = own
-                .pair(peer.published(), same_host, trial.rank_at(end) == 1)
-                .into_iter()
-                .flatten()
-                .collect();
-            pairs.dedup();
-            pairs
+    pub(super) fn new(bench: &'a Bench<'a>, setup: &'a Setup, meeting: Meeting) -> Self {
+        let Meeting { hosts, kernels } = meeting;
+        let ends = hosts.map(|host| bench.endpoints(setup, kernels, host));
+        let pairs = [0, 1].map(|end| match (&*ends[end], &*ends[1 - end]) {
+            (Ok(own), Ok(peer)) => {
+                own.picks(peer.published(), meeting.is_local(), meeting.rank_at(end) == 1)
+            }
+            _ => Vec::new(),
         });
-        Self { cluster, trial, fabric: trial.fabric(), modules, pairs }
+        let topology = bench.topology_with(kernels);
+        let fabric = bench.fabric(&topology);
+        let mut dials = Vec::new();
+        for end in 0..2 {
+            let hosts = [hosts[end], hosts[1 - end]];
+            let ports =
+                setup.plan.ports(bench.cluster.ranks_on(hosts[1])).unwrap_or(EPHEMERAL_PORTS);
+            for &pair in &pairs[end] {
+                let mut dial =
+                    Dial::to_any_of(&fabric, hosts, pair, &ports, &bench.shapes.port_edges);
+                let seen = dial.there.as_ref().map(|path| path.source).filter(|_| dial.opens());
+                let is_unexpected = |&seen: &IpAddr| pairs[1 - end].iter().all(|it| it.to != seen);
+                if let Some(seen) =
+                    seen.filter(|seen| setup.plan.checks_source() && is_unexpected(seen))
+                {
+                    dial.problem = Some(Problem::Unexpected { seen });
+                }
+                dials.push((end, dial));
+            }
+        }
+        Self { bench, setup, meeting, ends, dials }
     }
 
-    pub(super) fn followed(&self) -> Vec<Followed> {
-        (0..2)
-            .flat_map(|end| self.pairs[end].iter().map(move |&pair| self.follow(end, pair)))
-            .collect()
+    /// The run that shows the worst of it: on a port that is closed, if the ranks' range has one.
+    pub(super) fn trial(&self) -> Trial {
+        let closed = self.dials.iter().filter(|(_, dial)| !dial.opens());
+        let first = *self.setup.plan.ports(1).unwrap_or(EPHEMERAL_PORTS).start();
+        Trial {
+            meeting: self.meeting,
+            port: closed.map(|(_, it)| it.to.port()).max().unwrap_or(first),
+        }
     }
 
-    /// The interfaces that have a module.
+    /// A digest of all that a run's outcome depends on, with no name or address in it.
+    pub(super) fn likeness(&self) -> u128 {
+        let mut digest = Xxh3::new();
+        (self.meeting.is_local(), self.meeting.rank_at(0), self.doubt().is_some())
+            .hash(&mut digest);
+        for end in 0..2 {
+            (self.ends[end].is_ok(), self.host(end).big_endian, self.published(end).len())
+                .hash(&mut digest);
+            self.published(end)
+                .iter()
+                .for_each(|it| (it.bandwidth, it.ip.is_ipv6()).hash(&mut digest));
+        }
+        for (end, dial) in &self.dials {
+            let place =
+                |end: usize, ip| self.published(end).iter().position(|it| Some(it.ip) == ip);
+            (end, place(*end, dial.source), place(1 - end, Some(dial.to.ip()))).hash(&mut digest);
+            (dial.problem.as_ref().map(std::mem::discriminant), dial.error).hash(&mut digest);
+            let ends = dial.there.as_ref().map(|path| path.ends());
+            ends.map(|ends| ends.map(Some) == self.holders(*end, dial)).hash(&mut digest);
+        }
+        digest.digest128()
+    }
+
+    /// Interfaces and names are the same whatever the kernels are like.
+    pub(super) fn topology(&self) -> &'a Topology {
+        &self.bench.topology
+    }
+
+    pub(super) fn host(&self, end: usize) -> &'a Host {
+        &self.topology().machine(self.meeting.hosts[end]).host
+    }
+
+    pub(super) fn cable(&self, nic: Nic) -> Cable {
+        self.topology().machine(nic.host).cables[nic.index()]
+    }
+
+    pub(super) fn published(&self, end: usize) -> &[Published] {
+        self.ends[end].as_ref().as_ref().map_or(&[], |it| it.published())
+    }
+
+    /// The interfaces that an end uses.
     pub(super) fn in_use(&self, end: usize) -> BTreeSet<Nic> {
-        let published = self.modules[end].iter().flat_map(Modules::published);
-        published
-            .map(|address| Nic { host: self.trial.hosts[end], index: address.interface as u32 })
-            .collect()
+        let host = self.meeting.hosts[end];
+        self.published(end).iter().map(|it| Nic { host, index: it.interface as u32 }).collect()
     }
 
-    fn follow(&self, end: usize, pair: Pair) -> Followed {
-        let (topology, hosts) = (self.trial.topology(), self.trial.hosts);
-        let (own, peer) = (self.trial.host(end), self.trial.host(1 - end));
-        let source = pair.from.or_else(|| own.source_for(pair.to));
-        let from = source.and_then(|source| topology.holder_on(hosts[end], source));
-        let to = topology.holder_on(hosts[1 - end], pair.to);
-        let mut pick = Pick {
-            from: from.map_or(own.name.clone(), |nic| topology.name(nic)),
-            from_addr: source,
-            to: to.map_or(peer.name.clone(), |nic| topology.name(nic)),
-            to_addr: pair.to,
-            carried_by: None,
-            problem: None,
+    /// The interfaces that hold a dial's source and its target.
+    pub(super) fn holders(&self, end: usize, dial: &Dial) -> [Option<Nic>; 2] {
+        let on = |end: usize, ip| holder(self.topology(), self.meeting.hosts[end], ip);
+        [dial.source.and_then(|source| on(end, source)), on(1 - end, dial.to.ip())]
+    }
+
+    pub(super) fn has_broken_pair(&self) -> bool {
+        self.dials.iter().any(|(_, dial)| dial.problem.is_some())
+    }
+
+    pub(super) fn doubt(&self) -> Option<(DoubtfulRule, usize, &Dial)> {
+        self.dials.iter().find_map(|(end, dial)| Some((dial.doubt()?, *end, dial)))
+    }
+
+    /// The distinct rails of a run's links.
+    pub(super) fn rails(&self, result: &RunResult) -> BTreeSet<Rail> {
+        let topology = self.bench.topology_with(self.meeting.kernels);
+        let fabric = self.bench.fabric(&topology);
+        let port = self.trial().port;
+        let rail = |by_rank: [IpAddr; 2]| {
+            let ips = [0, 1].map(|end| by_rank[self.meeting.rank_at(end)]);
+            let holder = |end: usize| holder(&topology, self.meeting.hosts[end], ips[end]);
+            let holders = [holder(0)?, holder(1)?];
+            let leaves_by = |end: usize| {
+                let [from, to] = [end, 1 - end].map(|end| SocketAddr::new(ips[end], port));
+                let path = fabric
+                    .route(self.meeting.hosts[end], &Packet::tcp(from, to, State::Established));
+                path.ok()
+                    .filter(|path| !path.is_local())
+                    .map_or(holders[end], |path| path.ends()[0])
+            };
+            Some(Rail { carriers: [0, 1].map(leaves_by), holders })
         };
-        pick.problem = self.send(end, pair, &mut pick).err();
-        Followed { end, pick, nics: [from, to] }
-    }
-
-    /// Follows a dial there and back, and fails with what stops it.
-    fn send(&self, end: usize, pair: Pair, pick: &mut Pick) -> Result<(), String> {
-        let (topology, to) = (self.trial.topology(), pair.to);
-        let (own, peer) = (self.trial.hosts[end], self.trial.hosts[1 - end]);
-        let name = |end: usize| &self.trial.host(end).name;
-        if own != peer && topology.holder_on(own, to).is_some() {
-            return Err(format!("it never leaves {}", name(end)));
-        }
-        if is_link_local(to) {
-            return Err("a link-local address means nothing without an interface".to_owned());
-        }
-        let source = pick.from_addr.ok_or_else(|| format!("{} has no route to {to}", name(end)))?;
-        if source.is_loopback() && own != peer {
-            return Err("a loopback source cannot leave its host".to_owned());
-        }
-        let stopped = |obstacle: Obstacle| {
-            self.clash(end, source)
-                .or_else(|| self.clash(1 - end, to))
-                .unwrap_or_else(|| obstacle.describe(topology))
-        };
-        let trail = self.fabric.route(own, source, to, PacketKind::Opening).map_err(stopped)?;
-        if trail.host != peer {
-            return Err(format!(
-                "it reaches {}, which has that address too",
-                topology.machine(trail.host).host.name
-            ));
-        }
-        pick.carried_by = Some(trail.ends().map(|nic| topology.name(nic)));
-        if trail.source == source {
-            let back = self.fabric.route(peer, to, source, PacketKind::Reply);
-            back.map_err(|obstacle| format!("the answer cannot get back: {}", stopped(obstacle)))?;
-        }
-        let expected: Vec<IpAddr> = self.pairs[1 - end].iter().map(|pair| pair.to).collect();
-        if !expected.contains(&trail.source) {
-            let expected =
-                if expected.is_empty() { "no address".to_owned() } else { some_of(expected) };
-            return Err(format!(
-                "{} drops the connection, because it comes from {} and {} is expected at {expected}",
-                name(1 - end),
-                trail.source,
-                name(end)
-            ));
-        }
-        let black_hole = self.fabric.black_hole(&trail, self.fabric.mtu_of_ends(&trail));
-        black_hole.map_or(Ok(()), |obstacle| Err(obstacle.describe(topology)))
-    }
-
-    /// Tells of a real interface whose address another host has too.
-    fn clash(&self, end: usize, ip: IpAddr) -> Option<String> {
-        let nic = self.trial.topology().holder_on(self.trial.hosts[end], ip)?;
-        let holders = self.cluster.shared.get(&ip).filter(|_| !self.is_host_only(nic))?;
-        Some(format!(
-            "several hosts have {ip}: {}",
-            some_of(holders.iter().map(|&host| self.cluster.name(host)))
-        ))
-    }
-
-    pub(super) fn is_host_only(&self, nic: Nic) -> bool {
-        self.trial.topology().machine(nic.host).sockets[nic.index()].host_only
-    }
-
-    pub(super) fn segment(&self, nic: Nic) -> Option<u32> {
-        self.trial.topology().machine(nic.host).sockets[nic.index()].segment
+        result.links.iter().filter_map(|link| rail([link.a_addr, link.b_addr])).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use wireup_protocol::job::Violation;
 use wireup_protocol::text::duration;
 use wireup_protocol::{Out, Reason};
 
@@ -9,8 +10,7 @@ use super::child::{Child, Silence};
 
 /// How the names of these violations begin.
 pub(crate) const PREFIX: &str = "program-";
-pub(crate) const STALLED: &str = "program-stalled";
-pub(super) const CRASHED: &str = "program-crashed";
+const CRASHED: &str = "program-crashed";
 pub(super) const JUNK: &str = "program-junk";
 pub(super) const NONDETERMINISTIC: &str = "program-nondeterministic";
 
@@ -31,10 +31,12 @@ impl Finding {
         match silence {
             Silence::Ended(status) => Self::new(CRASHED, format!("ended ({status})")),
             Silence::Closed => Self::new(CRASHED, "closed its output"),
-            Silence::Stalled => {
-                Self::new(STALLED, format!("gave no answer within {}", duration(patience)))
-                    .with("help", "end each line with a newline and flush it, or raise `patience`")
-            }
+            // It may only be slow, so nothing is known of the job.
+            Silence::Stalled => Self::new(
+                Violation::UNFINISHED,
+                format!("gave no answer within {}", duration(patience)),
+            )
+            .with("help", "end each line with a newline and flush it, or raise `patience`"),
             Silence::Flood => Self::new(JUNK, "flooded its output"),
         }
     }
@@ -61,7 +63,8 @@ impl Finding {
 
     pub(super) fn report<T>(&self, out: &mut Out<T>) {
         let evidence: String = self.evidence.iter().map(|line| format!("\n    {line}")).collect();
-        out.violation(self.name, format!("{}{evidence}", self.headline));
+        out.cause(self.headline.clone())
+            .violation(self.name, format!("{}{evidence}", self.headline));
         out.fail(None, Reason::Crashed, self.headline.clone());
     }
 }

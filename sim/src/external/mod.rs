@@ -3,7 +3,6 @@
 mod child;
 mod finding;
 mod program;
-mod rules;
 mod wire;
 
 use std::path::PathBuf;
@@ -13,15 +12,12 @@ use wireup_protocol::job::{RunResult, Violation};
 use wireup_protocol::{Boot, Input, Node, Out, Output};
 
 use self::child::Child;
-use self::finding::{Finding, JUNK, NONDETERMINISTIC};
-pub(crate) use self::finding::{PREFIX, STALLED};
+pub(crate) use self::finding::PREFIX;
+use self::finding::{Finding, NONDETERMINISTIC};
 use self::program::Program;
 pub(crate) use self::program::Programs;
-use self::rules::Rules;
 use self::wire::{Event, Setup};
 
-/// Each rank of a simulation takes up to four processes.
-pub(crate) const MAX_RANKS: u64 = 256;
 /// A node may print this much, and [`PRINTED_PER_BYTE_READ`] times what it is sent.
 const PRINTED_AT_FIRST: usize = 16 << 20;
 const PRINTED_PER_BYTE_READ: usize = 32;
@@ -33,13 +29,13 @@ const SAMPLED: u64 = 16;
 pub(crate) struct Exec {
     program: Arc<Program>,
     setup: Arc<Setup>,
-    doubt: Doubt,
+    determinism_check: DeterminismCheck,
 }
 
 /// Which runs give each rank a twin: a second process that gets the same lines, and must give the
 /// same answers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Doubt {
+enum DeterminismCheck {
     Always,
     /// A sample of the seeds, and those that fail.
     Sometimes,
@@ -48,17 +44,17 @@ enum Doubt {
 
 impl Exec {
     pub(crate) fn without_twins(&self) -> Self {
-        Self { doubt: Doubt::Never, ..self.clone() }
+        Self { determinism_check: DeterminismCheck::Never, ..self.clone() }
     }
 
     /// Twins double the cost of a run, which a sweep need not pay for every seed.
     pub(crate) fn sample_twins(&mut self) {
-        self.doubt = Doubt::Sometimes;
+        self.determinism_check = DeterminismCheck::Sometimes;
     }
 
     /// Whether a seed is to be run without twins first.
     pub(crate) fn trusts(&self, seed: u64) -> bool {
-        self.doubt == Doubt::Sometimes && !seed.is_multiple_of(SAMPLED)
+        self.determinism_check == DeterminismCheck::Sometimes && !seed.is_multiple_of(SAMPLED)
     }
 
     pub(crate) fn marks(&self) -> Vec<String> {
@@ -76,7 +72,10 @@ pub(crate) fn blames_program(result: &RunResult) -> bool {
 
 /// Of two runs of a seed, the one to report: `first` failed without twins, and `second` had them.
 pub(crate) fn reconcile(mut first: RunResult, second: RunResult) -> RunResult {
-    if blames_program(&second) || first.trace_hash == second.trace_hash {
+    if blames_program(&second)
+        || second.unfinished().is_some()
+        || first.trace_hash == second.trace_hash
+    {
         return second;
     }
     let detail = "the program acted otherwise when the seed was run again";
@@ -95,7 +94,6 @@ pub(crate) struct External {
     step: u64,
     /// How many more bytes it may print.
     allowance: usize,
-    rules: Rules,
 }
 
 impl Node for External {
@@ -103,22 +101,24 @@ impl Node for External {
     type Timer = String;
 
     fn start(exec: &Exec, boot: &Boot, out: &mut Out<String>) -> Self {
-        let copies = if exec.doubt == Doubt::Never { 1 } else { 2 };
+        let copies = if exec.determinism_check == DeterminismCheck::Never { 1 } else { 2 };
         let children: Result<_, Finding> = (0..copies).map(|_| exec.program.take()).collect();
         let mut node = Self {
             program: Arc::clone(&exec.program),
             children: children.map_err(|finding| finding.report(out)).unwrap_or_default(),
             step: 0,
             allowance: PRINTED_AT_FIRST,
-            rules: Rules::new(boot.size),
         };
         node.tell(&Event::Start { boot, setup: &exec.setup }, out);
         node
     }
 
     fn handle(&mut self, input: Input<String>, out: &mut Out<String>) {
-        self.rules.note(&input);
         self.tell(&Event::Input(&input), out);
+    }
+
+    fn links_per_rail(exec: &Exec) -> Option<u32> {
+        exec.program.links_per_rail()
     }
 }
 
@@ -157,13 +157,7 @@ impl External {
             }
         }
         self.allowance = self.allowance.saturating_sub(answer.len());
-        match outputs.iter().try_for_each(|output| self.rules.check(output)) {
-            Ok(()) => Ok(outputs),
-            Err(problem) => {
-                let finding = Finding::new(JUNK, "gave a bad number").with("printed", answer);
-                Err((0, finding.with("problem", problem)))
-            }
-        }
+        Ok(outputs)
     }
 
     fn ask(&mut self, child: usize, line: &[u8]) -> Result<(Vec<u8>, Outputs), Blame> {

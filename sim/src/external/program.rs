@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use wireup_protocol::builtin::Settings;
+use wireup_protocol::job::Violation;
+use wireup_protocol::settings::Common;
 
 use super::child::Child;
-use super::finding::{CRASHED, Finding, JUNK};
+use super::finding::{Finding, JUNK};
 use super::wire::{self, FORMAT, Greeting, Setup};
-use super::{Doubt, Exec};
-use crate::guard::{PATIENCE, lock};
-use crate::scenario::error::{Result, Under, fail};
-use crate::scenario::spec::ProtocolSpec;
+use super::{DeterminismCheck, Exec};
+use crate::format::error::{Result, Under, fail};
+use crate::format::spec::ProtocolSpec;
+use crate::watchdog::{PATIENCE, lock};
 
 const LONGEST_GREETING: usize = 1 << 20;
 /// They hold a real run's key, which no node may see.
@@ -78,7 +79,7 @@ impl Program {
         self: Arc<Self>,
         spec: &ProtocolSpec,
         profile: &str,
-        common: &Settings,
+        common: &Common,
     ) -> Exec {
         let setup = Setup {
             profile: profile.to_owned(),
@@ -87,11 +88,15 @@ impl Program {
             mca: spec.mca.clone(),
             settings: spec.settings.clone(),
         };
-        Exec { program: self, setup: Arc::new(setup), doubt: Doubt::Always }
+        Exec { program: self, setup: Arc::new(setup), determinism_check: DeterminismCheck::Always }
     }
 
     pub(super) fn marks(&self) -> Vec<String> {
         self.greeting.as_ref().map(|greeting| greeting.marks.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn links_per_rail(&self) -> Option<u32> {
+        self.greeting.as_ref().ok()?.links_per_rail
     }
 
     /// The words of the command that name files.
@@ -113,7 +118,8 @@ impl Program {
             return Ok(child);
         }
         let child = self.launch.spawn().map_err(|error| {
-            Finding::new(CRASHED, "could not be started")
+            // It has been started before, so the machine has run out of something.
+            Finding::new(Violation::UNFINISHED, "could not be started")
                 .with("problem", error.to_string())
                 .with("help", "see `ulimit -u` and `ulimit -n`, or give fewer --jobs")
         })?;

@@ -24,6 +24,7 @@ pub(super) struct Greeting {
     pub(super) profiles: Vec<String>,
     #[serde(default)]
     pub(super) marks: Vec<String>,
+    pub(super) links_per_rail: Option<u32>,
 }
 
 /// What a scenario's `[protocol]` table says to a program.

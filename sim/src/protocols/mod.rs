@@ -1,31 +1,30 @@
 //! The protocols that a scenario may name: the built-in ones, users' own, and programs.
 
-mod any;
 mod setup;
 
 use std::fmt;
 use std::hash::Hash;
-use std::path::Path;
 use std::sync::Arc;
 
 use wireup_protocol::builtin::{Profile, Settings};
+use wireup_protocol::settings::Common;
 use wireup_protocol::text::suggest;
 use wireup_protocol::{Node, Shared};
 
-pub use self::any::{AnyConfig, AnyNode, AnyTimer};
-pub(crate) use self::any::{Running, start};
 pub use self::setup::Setup;
+use crate::engine::hosting::Supervisor;
 use crate::external::Programs;
-use crate::scenario::error::{Result, Under, fail};
-use crate::scenario::runner::{Custom, Nodes};
-use crate::scenario::spec::ProtocolSpec;
-use crate::scenario::{file, job};
-use crate::{JobFile, Scenario, ScenarioBuilder};
+use crate::format::error::{Result, Under, fail};
+use crate::format::programs::{Command, ProgramSpec};
+use crate::format::settings;
+use crate::format::spec::ProtocolSpec;
+use crate::model::ProtocolInfo;
+use crate::runner::{Custom, Nodes};
 
 /// The one profile of a protocol that lists none.
 const ONLY_PROFILE: &str = "default";
 /// The protocol whose `robust` profile shows what a network allows, where the scenario's is not built in.
-pub(crate) const YARDSTICK: &str = "tcp";
+pub(crate) const BASELINE: &str = "tcp";
 
 type Configure = dyn Fn(&Setup) -> Result<Nodes> + Send + Sync;
 
@@ -88,6 +87,12 @@ pub struct ProfileName<'a> {
     pub name: &'a str,
 }
 
+impl<'a> ProfileName<'a> {
+    pub(crate) fn of(protocol: &'a ProtocolInfo) -> Self {
+        Self { protocol: &protocol.name, name: &protocol.profile }
+    }
+}
+
 /// Reads scenarios that may name your own protocols, or start programs.
 ///
 /// ```
@@ -120,6 +125,9 @@ pub struct Protocols {
     own: Arc<Vec<Protocol>>,
     /// None unless programs may be started.
     programs: Option<Programs>,
+    supervisor: Option<Arc<dyn Supervisor>>,
+    /// What every scenario is to run.
+    pub(crate) command: Option<Arc<Command>>,
 }
 
 impl Protocols {
@@ -136,48 +144,35 @@ impl Protocols {
         self
     }
 
-    /// Lets a scenario start the program in its `[protocol] command`, which happens as soon as it
-    /// is read. The scenario can then do whatever this process can.
+    /// Lets a scenario start its `[[programs]]`, or the program in its `[protocol] command`, which
+    /// happens as soon as it is read. The scenario can then do whatever this process can.
     pub fn allow_exec(mut self) -> Self {
         self.programs.get_or_insert_default();
         self
     }
 
+    /// Has every scenario run this unmodified program on its first host, in place of its protocol
+    /// or its `[[programs]]`. It starts in the current folder. This needs `wireup_hosted::hosting`.
+    pub fn with_command(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.command = Some(Arc::new(Command::here(words.into_iter().map(Into::into).collect())));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn with_supervisor(self, supervisor: Arc<dyn Supervisor>) -> Self {
+        Self { supervisor: Some(supervisor), ..self }
+    }
+
     /// Every profile of every protocol, with what it is in a line.
     pub fn profiles(&self) -> impl Iterator<Item = (ProfileName<'_>, &str)> {
         let built_in =
-            Profile::ALL.iter().filter(|profile| self.find(profile.protocol).is_none()).map(
+            Profile::all().into_iter().filter(|profile| self.find(profile.protocol).is_none()).map(
                 |known| (ProfileName { protocol: known.protocol, name: known.name }, known.summary),
             );
         built_in.chain(self.own.iter().flat_map(|own| {
             own.profiles()
                 .map(|(name, summary)| (ProfileName { protocol: &own.name, name }, summary))
         }))
-    }
-
-    /// As [`Scenario::load`].
-    pub fn load(&self, path: impl AsRef<Path>) -> Result<Scenario> {
-        Scenario::read(&file::read_text(path.as_ref())?, Some(path.as_ref()), self)
-    }
-
-    /// As [`Scenario::parse`].
-    pub fn parse(&self, text: &str) -> Result<Scenario> {
-        Scenario::read(text, None, self)
-    }
-
-    /// As [`Scenario::builder`].
-    pub fn builder(&self, protocol: &str) -> ScenarioBuilder {
-        ScenarioBuilder::new(protocol, self)
-    }
-
-    /// As [`JobFile::load`].
-    pub fn load_job(&self, path: impl AsRef<Path>) -> Result<JobFile> {
-        JobFile::read(file::read_text(path.as_ref())?, Some(path.as_ref()), self)
-    }
-
-    /// As [`JobFile::parse`].
-    pub fn parse_job(&self, text: &str) -> Result<JobFile> {
-        JobFile::read(text.to_owned(), None, self)
     }
 
     pub(crate) fn choose(&self, spec: &ProtocolSpec, loopback_only: bool) -> Result<Choice> {
@@ -187,8 +182,8 @@ impl Protocols {
             return self.built_in(spec, loopback_only);
         }
         // Such a protocol has no use for a built-in profile, but has for the other settings.
-        let yardstick = Profile::find(YARDSTICK, "robust").expect("it is built in");
-        let settings = Shared::new(job::settings(spec, yardstick, loopback_only)?);
+        let baseline = Profile::default_of(BASELINE).expect("it is built in");
+        let settings = settings::read(spec, baseline, loopback_only)?;
         let (protocol, (profile, nodes)) = match own.filter(|_| spec.command.is_none()) {
             Some(own) => {
                 let profile = choose_profile(spec, own.profiles().map(|(name, _)| name))?;
@@ -200,7 +195,33 @@ impl Protocols {
                 (name.unwrap_or("external"), self.program(spec, &settings)?)
             }
         };
-        Ok(Choice { protocol: protocol.to_owned(), profile, settings, nodes })
+        Ok(Choice::new(protocol, &profile, &settings, nodes))
+    }
+
+    /// What stands in for a protocol where there are unmodified programs.
+    pub(crate) fn host(&self, programs: &[ProgramSpec]) -> Result<Choice> {
+        if self.programs.is_none() && self.command.is_none() {
+            let first = programs.iter().take(1).flat_map(|program| &program.command);
+            return refuse_to_start(first).under("command").under(0);
+        }
+        self.hosting()
+    }
+
+    /// The same for programs of wireup's own choice.
+    pub(crate) fn hosting(&self) -> Result<Choice> {
+        let Some(supervisor) = self.supervisor.clone() else {
+            let help = "read the scenario with `wireup_hosted::hosting(Protocols::new())`";
+            return fail("unmodified programs need the crate wireup-hosted", help);
+        };
+        let nodes = Nodes::Hosted(supervisor);
+        let protocol = ProtocolInfo {
+            name: "programs".to_owned(),
+            profile: "hosted".to_owned(),
+            common: Common::default(),
+            carriers: nodes.carriers(),
+            is_program: false,
+        };
+        Ok(Choice { protocol: Arc::new(protocol), nodes })
     }
 
     fn find(&self, name: &str) -> Option<&Protocol> {
@@ -214,21 +235,23 @@ impl Protocols {
     }
 
     fn built_in(&self, spec: &ProtocolSpec, loopback_only: bool) -> Result<Choice> {
-        let profile = match Profile::find(&spec.name, spec.profile.as_deref().unwrap_or("robust")) {
+        let found = match &spec.profile {
+            Some(profile) => Profile::find(&spec.name, profile),
+            None => Profile::default_of(&spec.name),
+        };
+        let profile = match found {
             Ok(profile) => profile,
             Err(unknown) if unknown.what == "protocol" => {
                 return fail(unknown.to_string(), suggest(&spec.name, self.names())).under("name");
             }
             Err(unknown) => return fail(unknown.to_string(), unknown.help).under("profile"),
         };
-        setup::refuse_settings(spec)?;
-        let settings = Shared::new(job::settings(spec, profile, loopback_only)?);
-        Ok(Choice {
-            protocol: profile.protocol.to_owned(),
-            profile: profile.name.to_owned(),
-            nodes: Nodes::Builtin(settings.clone()),
-            settings,
-        })
+        let settings = Shared::new(settings::read(spec, profile, loopback_only)?);
+        if settings.table("settings").is_none() {
+            setup::refuse_settings(spec)?;
+        }
+        let nodes = Nodes::Builtin(settings.clone());
+        Ok(Choice::new(profile.protocol, profile.name, &settings, nodes))
     }
 
     fn program(&self, spec: &ProtocolSpec, settings: &Settings) -> Result<(String, Nodes)> {
@@ -238,12 +261,7 @@ impl Protocols {
                 .under("name");
         }
         let Some(programs) = &self.programs else {
-            let help =
-                "if you trust the scenario, give --allow-exec (in Rust, `Protocols::allow_exec`)";
-            let words = spec.command.iter().flatten().map(String::as_str);
-            let command = shlex::try_join(words).unwrap_or_default();
-            return fail(format!("the scenario would start a program: {command}"), help)
-                .under("command");
+            return refuse_to_start(spec.command.iter().flatten()).under("command");
         };
         let program = programs.open(spec)?;
         let profile = match program.profiles() {
@@ -252,7 +270,7 @@ impl Protocols {
             // Every run will say what is wrong with the program, which matters more.
             None => spec.profile.as_deref().unwrap_or(ONLY_PROFILE).to_owned(),
         };
-        let nodes = Nodes::Program(program.configured(spec, &profile, settings));
+        let nodes = Nodes::Program(program.configured(spec, &profile, settings.common()));
         Ok((profile, nodes))
     }
 }
@@ -260,16 +278,27 @@ impl Protocols {
 /// What a `[protocol]` table comes to.
 #[derive(Clone, Debug)]
 pub(crate) struct Choice {
-    protocol: String,
-    profile: String,
-    pub(crate) settings: Shared<Settings>,
+    pub(crate) protocol: Arc<ProtocolInfo>,
     pub(crate) nodes: Nodes,
 }
 
 impl Choice {
-    pub(crate) fn name(&self) -> ProfileName<'_> {
-        ProfileName { protocol: &self.protocol, name: &self.profile }
+    pub(crate) fn new(name: &str, profile: &str, settings: &Settings, nodes: Nodes) -> Self {
+        let protocol = ProtocolInfo {
+            name: name.to_owned(),
+            profile: profile.to_owned(),
+            common: settings.common().clone(),
+            carriers: nodes.carriers(),
+            is_program: nodes.is_program(),
+        };
+        Self { protocol: Arc::new(protocol), nodes }
     }
+}
+
+fn refuse_to_start<'a, T>(command: impl Iterator<Item = &'a String>) -> Result<T> {
+    let help = "if you trust the scenario, give --allow-exec (in Rust, `Protocols::allow_exec`)";
+    let command = shlex::try_join(command.map(String::as_str)).unwrap_or_default();
+    fail(format!("the scenario would start a program: {command}"), help)
 }
 
 fn same(known: &str, given: &str) -> bool {
@@ -295,6 +324,9 @@ fn check_keys(spec: &ProtocolSpec) -> Result<()> {
     }
     if spec.command.is_some() {
         return Ok(());
+    } else if *spec == ProtocolSpec::default() {
+        let help = "add one with a `name`, or list [[programs]], or give a command after --";
+        return fail("the table `protocol` is missing or empty", help);
     } else if spec.name.is_empty() {
         return fail("the key `name` is missing", "add it to this table, or a `command`");
     }

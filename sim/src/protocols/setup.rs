@@ -4,22 +4,21 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use serde_path_to_error::Segment;
+use serde_aux::serde_introspection::serde_introspect;
 use wireup_protocol::builtin::Settings;
-use wireup_protocol::mca::Mca;
+use wireup_protocol::settings::Common;
 use wireup_protocol::text::suggest;
 
-use crate::ScenarioError;
-use crate::scenario::any_case::names_of;
-use crate::scenario::error::{Result, Under, fail};
-use crate::scenario::spec::ProtocolSpec;
+use crate::format::error::{Result, ScenarioError, Under, fail};
+use crate::format::mistakes::keys_of;
+use crate::format::spec::ProtocolSpec;
 
 /// What a scenario's `[protocol]` table says to a [`Protocol`](super::Protocol) of your own.
 #[derive(Debug)]
 pub struct Setup<'a> {
     spec: &'a ProtocolSpec,
     profile: &'a str,
-    common: &'a Settings,
+    all: &'a Settings,
     settings_read: Cell<bool>,
 }
 
@@ -40,26 +39,20 @@ impl Setup<'_> {
             serde_path_to_error::deserialize(serde_ignored::Deserializer::new(table, &mut note));
         // A misspelt key comes first, since it is why the right one is missing.
         if let Some(path) = unknown {
-            let help =
-                if path.contains('.') { String::new() } else { suggest(&path, names_of::<T>()) };
+            let help = if path.contains('.') {
+                String::new()
+            } else {
+                suggest(&path, serde_introspect::<T>())
+            };
             let error = ScenarioError::new(format!("unknown key `{path}`"), help);
             return Err(path.rsplit('.').fold(error, ScenarioError::under).under("settings"));
         }
         read.map_err(|error| {
-            let message = error.inner().message();
-            let worded = match message.strip_prefix("missing field ") {
-                // The scenario may have no such table, so its line says little.
-                Some(key) if error.path().iter().len() == 0 => ScenarioError::new(
-                    format!("the key {key} is missing"),
-                    "add it to [protocol.settings]",
-                ),
-                _ => ScenarioError::from_serde(message),
-            };
-            let placed = error.path().iter().rev().fold(worded, |error, step| match step {
-                Segment::Seq { index } => error.under(index),
-                step => error.under(step),
-            });
-            placed.under("settings")
+            let keys = keys_of(error.path());
+            // The scenario may have no such table, so its line says little.
+            let help = if keys.is_empty() { "see [protocol.settings]" } else { "" };
+            let worded = ScenarioError::new(error.inner().message(), help);
+            keys.iter().rev().fold(worded, ScenarioError::under).under("settings")
         })
     }
 
@@ -70,26 +63,35 @@ impl Setup<'_> {
 
     /// The key `backlog`, if it is given.
     pub fn backlog(&self) -> Option<u32> {
-        self.common.backlog
+        self.common().backlog
     }
 
     /// The key `deadline`, or its default.
     pub fn deadline(&self) -> Duration {
-        self.common.deadline
+        self.common().deadline
     }
 
-    /// The table `[protocol.mca]`, for [`wireup_protocol::pairing`] and the like.
-    pub fn mca(&self) -> &Mca {
-        &self.common.mca
+    /// What the settings come to in no software's own spelling, such as the interface filter.
+    pub fn common(&self) -> &Common {
+        self.all.common()
+    }
+
+    /// The table `[protocol.mca]`, as in `let mca: &ompi::mca::Mca = setup.mca()`. The caller
+    /// names the type, since the simulator knows no family.
+    ///
+    /// # Panics
+    /// If no built-in family keeps its settings in a `T`.
+    pub fn mca<T: 'static>(&self) -> &T {
+        self.all.options().expect("the type is `ompi::mca::Mca`")
     }
 
     pub(super) fn lend<T>(
         spec: &ProtocolSpec,
         profile: &str,
-        common: &Settings,
+        all: &Settings,
         configure: impl FnOnce(&Setup) -> Result<T>,
     ) -> Result<T> {
-        let setup = Setup { spec, profile, common, settings_read: Cell::new(false) };
+        let setup = Setup { spec, profile, all, settings_read: Cell::new(false) };
         let configured = configure(&setup)?;
         if !setup.settings_read.get() {
             refuse_settings(spec)?;

@@ -4,8 +4,9 @@ use serde::Serialize;
 use toml::{Table, Value};
 
 use super::Scenario;
-use super::error::{Result, ScenarioError};
-use crate::Protocols;
+use crate::format::error::{Result, ScenarioError};
+use crate::format::mistakes;
+use crate::protocols::Protocols;
 
 /// Puts a scenario together with the keys of the file format.
 ///
@@ -59,10 +60,7 @@ impl ScenarioBuilder {
 
     /// Adds a fault, written as an inline TOML table.
     pub fn fault(self, fault: &str) -> Self {
-        self.append(
-            "faults",
-            fault.parse().map_err(|error| ScenarioError::from_toml(&error, fault)),
-        )
+        self.append("faults", fault.parse().map_err(|error| mistakes::of_syntax(&error, fault)))
     }
 
     /// Checks the scenario. It fails with the first mistake made in building it.

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use wireup_protocol::job::{Expect, Workload};
-use wireup_protocol::mca::Mca;
+use wireup_protocol::settings::{Common, DEFAULT_TIME_LIMIT};
 
-use super::error::{Result, Under, at_most};
-use super::spec::{NetworkSpec, Spec};
-use super::units::Span;
-use super::{DEFAULT_TIME_LIMIT, job, read_spec, writer};
-use crate::protocols::Choice;
-use crate::{AnyConfig, ProfileName, Protocols};
+use crate::format::error::{Result, Under, at_most, fail};
+use crate::format::spec::{NetworkSpec, Spec};
+use crate::format::units::Span;
+use crate::format::{hosts, job, read_spec, writer};
+use crate::model::fabric::Limits;
+use crate::protocols::{Choice, ProfileName, Protocols};
+use crate::runner::AnyConfig;
 
 /// The protocol, workload and expectations of a scenario. It needs no `[[hosts]]`, and reads no capture.
 #[derive(Clone, Debug)]
@@ -37,6 +38,10 @@ impl JobFile {
 
     pub(crate) fn read(text: String, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
         let read = read_spec(&text, file).and_then(|spec| {
+            if !spec.programs.is_empty() {
+                let help = "use `wireup run`, or start them with your launcher";
+                return fail("[[programs]] run only in the simulator", help).under("programs");
+            }
             Ok((protocols.choose(&spec.protocol, false).under("protocol")?, spec))
         });
         let (choice, spec) = read.map_err(|error| error.in_file(file, &text))?;
@@ -76,7 +81,7 @@ impl JobFile {
 
     /// The protocol and profile.
     pub fn profile(&self) -> ProfileName<'_> {
-        self.choice.name()
+        ProfileName::of(&self.choice.protocol)
     }
 
     /// The configuration for an [`AnyNode`](crate::AnyNode) of this protocol.
@@ -84,19 +89,19 @@ impl JobFile {
         AnyConfig(self.choice.nodes.clone())
     }
 
-    /// Open MPI's parameters.
-    pub fn mca(&self) -> &Mca {
-        &self.choice.settings.mca
+    /// What its settings come to, whatever the protocol.
+    pub fn common(&self) -> &Common {
+        &self.choice.protocol.common
     }
 
     /// How long to wait for a peer that makes no progress.
     pub fn deadline(&self) -> Duration {
-        self.choice.settings.deadline
+        self.choice.protocol.common.deadline
     }
 
     /// The workload for a job of `size` ranks.
     pub fn workload(&self, size: std::num::NonZeroU32) -> Result<Workload> {
-        at_most(size.get().into(), super::hosts::MAX_RANKS, "ranks")?;
+        at_most(size.get().into(), hosts::MAX_RANKS, "ranks")?;
         self.placed(job::workload(&self.spec.workload, size.get()).under("workload"))
     }
 
@@ -110,6 +115,16 @@ impl JobFile {
         self.spec.time_limit.map_or(DEFAULT_TIME_LIMIT, |limit| limit.0)
     }
 
+    /// Whether it lists faults, or draws them.
+    pub fn has_faults(&self) -> bool {
+        !self.spec.faults.is_empty() || self.spec.chaos.is_some()
+    }
+
+    /// Whether it lists a fault that must strike.
+    pub fn requires_faults(&self) -> bool {
+        self.spec.faults.iter().any(|fault| fault.optional != Some(true))
+    }
+
     /// The faults, and whatever else only a simulation can apply, each as TOML.
     pub fn simulated_only(&self) -> Vec<String> {
         let Spec { faults, chaos, workload, network, hosts, .. } = &self.spec;
@@ -117,7 +132,7 @@ impl JobFile {
             ("[chaos]", chaos.is_some()),
             ("start_skew", workload.start_skew.is_some_and(|skew| !skew.0.is_zero())),
             ("[network]", *network != NetworkSpec::default()),
-            ("limits", hosts.iter().any(|host| host.limits != super::spec::Limits::default())),
+            ("limits", hosts.iter().any(|host| host.limits != Limits::default())),
             (
                 "version, job_key, partition_key and big_endian",
                 hosts.iter().any(|host| {

@@ -1,106 +1,51 @@
-//! Scenarios: a protocol, a workload, a network, its faults and what to expect of them.
-
-pub(crate) mod any_case;
-pub(crate) mod chaos;
-pub(crate) mod error;
-pub(crate) mod faults;
-pub(crate) mod file;
-pub(crate) mod hosts;
-pub(crate) mod job;
-pub(crate) mod names;
-pub(crate) mod runner;
-pub(crate) mod spec;
-pub(crate) mod units;
+//! The front door: a scenario's file, its model and its nodes together.
 
 mod builder;
-mod cabling;
-mod fault_kinds;
+mod edit;
 mod job_file;
-mod limits;
-mod schema;
-mod writer;
+mod observe;
+mod readers;
+mod watched;
 
-use std::fmt;
-
+use std::borrow::Cow;
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
-use wireup_protocol::builtin::Settings;
-use wireup_protocol::job::{Expect, Outcome, RunResult, Violation, Workload};
-use wireup_protocol::{Node, Rank, Shared};
+use wireup_protocol::job::RunResult;
+use wireup_protocol::{Node, Rank};
 
 pub use self::builder::ScenarioBuilder;
-pub use self::error::ScenarioError;
-use self::error::{Result, Under, at_most, fail};
-pub use self::fault_kinds::FaultKind;
-use self::faults::Fault;
+pub(crate) use self::edit::Candidate;
 pub use self::job_file::JobFile;
-use self::names::Names;
-use self::runner::{Custom, Nodes};
-use self::spec::{FORMAT, FaultSpec, Spec};
-pub use self::units::parse_duration;
-use crate::clock::{Micros, micros};
-use crate::external;
-use crate::fabric::Topology;
+use crate::format::error::{Result, ScenarioError, Under, fail};
+use crate::format::names::Names;
+use crate::format::spec::{FaultSpec, Spec};
+use crate::format::{self, chaos, faults, writer};
+use crate::model::faults::Fault;
+use crate::model::{Engine, Model};
 use crate::protocols::{Choice, ProfileName, Protocols};
-use crate::pulse::Pulse;
+use crate::runner::{self, Custom, Nodes};
 use crate::trace::Sink;
-use crate::world::Run;
-
-const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
-
-/// The socket layer under the nodes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Engine {
-    /// turmoil-net's packet-level TCP.
-    #[default]
-    Turmoil,
-    /// A model of whole connections, for large jobs and long sweeps.
-    Fast,
-}
-
-impl fmt::Display for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl std::str::FromStr for Engine {
-    type Err = serde::de::value::Error;
-
-    fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
-        any_case::one(serde::de::value::StrDeserializer::new(name))
-    }
-}
+use crate::watchdog::Heartbeat;
 
 /// A checked scenario, ready to run with any seed. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     /// With captures read in, so that it stands alone.
-    pub(crate) spec: Arc<Spec>,
-    pub(crate) settings: Shared<Settings>,
-    pub(crate) workload: Shared<Workload>,
-    pub(crate) topology: Arc<Topology>,
-    pub(crate) faults: Arc<[Fault]>,
-    pub(crate) fixed_addresses: Shared<Vec<SocketAddr>>,
-    pub(crate) expect: Expect,
-    /// How many events a run may take before it counts as a livelock.
-    pub(crate) event_budget: u64,
+    spec: Arc<Spec>,
+    /// What the file says, without the faults that a seed draws.
+    pub(crate) model: Model,
     /// The flags that would make this scenario of its file.
     pub(crate) overrides: Vec<String>,
     files: Arc<[PathBuf]>,
     names: Arc<Names>,
+    /// What `[chaos]` aims at, once that has been measured.
+    target: Arc<OnceLock<chaos::Target>>,
     protocols: Protocols,
-    choice: Arc<Choice>,
     pub(crate) nodes: Nodes,
     /// Whether `nodes` are other than those that the file names.
-    pub(crate) stand_ins: bool,
+    stand_ins: bool,
 }
 
 impl Scenario {
@@ -120,12 +65,12 @@ impl Scenario {
         Protocols::new().builder(protocol)
     }
 
-    /// The same scenario under another profile of its protocol. It no longer expects `sometimes`.
+    /// The same scenario under another profile of its protocol.
     pub fn with_profile(self, profile: &str) -> Result<Self> {
-        let mut spec = Spec::clone(&self.spec);
-        spec.protocol.profile = Some(profile.to_owned());
-        spec.expect.sometimes = None;
-        let mut scenario = self.respecified(spec)?;
+        if self.has_programs() {
+            return fail("unmodified programs have no profile", "leave --profile out");
+        }
+        let mut scenario = self.edited(|spec| spec.protocol.profile = Some(profile.to_owned()))?;
         scenario.overrides.extend(["--profile".to_owned(), scenario.profile().name.to_owned()]);
         Ok(scenario)
     }
@@ -136,27 +81,50 @@ impl Scenario {
     where
         N::Config: Send + Sync,
     {
-        (self.nodes, self.stand_ins) = (Custom::<N>::new(config).into(), true);
+        self.nodes = Custom::<N>::new(config).into();
+        self.model.programs = None;
+        self.stand_ins = true;
+        self.target = Arc::default();
         self
     }
 
-    /// The same scenario on another engine. One with a `[schedule]` stays on [`Engine::Fast`].
+    /// The same scenario on another engine. One with a `[schedule]` or with unmodified programs
+    /// stays on [`Engine::Fast`].
     pub fn with_engine(mut self, engine: Engine) -> Self {
-        if self.spec.schedule.is_some() {
+        if self.spec.schedule.is_some() || self.has_programs() {
             return self;
         }
         Arc::make_mut(&mut self.spec).engine = engine;
+        self.model.engine = engine;
         self.overrides.extend(["--engine".to_owned(), engine.to_string()]);
         self
+    }
+
+    /// The same scenario, in which what unmodified programs write under `folder` is really written.
+    /// All else that they write is gone after the run.
+    pub fn keeping(mut self, folder: impl AsRef<Path>) -> Result<Self> {
+        let shown = folder.as_ref().display();
+        let Some(job) = &mut self.model.programs else {
+            return fail("only unmodified programs write files", "give a command after --");
+        };
+        match folder.as_ref().canonicalize() {
+            Ok(whole) if whole.is_dir() && whole.parent().is_some() => {
+                Arc::make_mut(job).keep.push(whole)
+            }
+            _ => return fail(format!("cannot keep {shown}"), "name a folder that exists, below /"),
+        }
+        Ok(self)
+    }
+
+    /// Whether it runs unmodified programs, and not a protocol.
+    pub fn has_programs(&self) -> bool {
+        self.model.programs.is_some()
     }
 
     /// Fails if the job is too large for its engine. A run of such a job ends at once, with the
     /// violation `too-large`.
     pub fn must_fit_engine(&self) -> Result<()> {
-        match self.spec.engine {
-            Engine::Turmoil => job::must_fit_turmoil(&self.workload),
-            Engine::Fast => Ok(()),
-        }
+        runner::must_fit_engine(&self.model)
     }
 
     /// What the file says that it shows.
@@ -176,17 +144,18 @@ impl Scenario {
 
     /// The protocol and profile.
     pub fn profile(&self) -> ProfileName<'_> {
-        self.choice.name()
+        ProfileName::of(&self.model.protocol)
     }
 
     /// The number of ranks.
     pub fn size(&self) -> u32 {
-        self.workload.size()
+        self.model.size()
     }
 
     /// The host that a rank runs on.
     pub fn host_of(&self, rank: Rank) -> Option<&wireup_protocol::host::Host> {
-        self.topology.rank_hosts.get(rank.index()).map(|&host| &*self.topology.machine(host).host)
+        let topology = &self.model.topology;
+        topology.rank_hosts.get(rank.index()).map(|&host| &*topology.machine(host).host)
     }
 
     /// The faults that `[chaos]` draws from a seed, each as an inline TOML table.
@@ -203,115 +172,107 @@ impl Scenario {
     /// seen from there, so that the two can be moved together.
     pub fn to_toml_in(&self, folder: &Path) -> String {
         let mut spec = Spec::clone(&self.spec);
-        if let Some(directory) = &mut spec.protocol.directory
-            && let Ok(folder) = Path::new(".").join(folder).canonicalize()
-            && let Some(Ok(way)) = pathdiff::diff_paths(&directory, folder)
-                .map(|way| way.into_os_string().into_string())
-        {
-            *directory = way;
+        for place in [&mut spec.protocol.directory, &mut spec.hosting.directory] {
+            if let Some(directory) = place
+                && let Ok(folder) = Path::new(".").join(folder).canonicalize()
+                && let Some(Ok(way)) = pathdiff::diff_paths(&directory, folder)
+                    .map(|way| way.into_os_string().into_string())
+            {
+                *directory = way;
+            }
+            place.take_if(|way| way.is_empty());
         }
-        spec.protocol.directory.take_if(|way| way.is_empty());
         writer::document(&spec)
     }
 
     /// Simulates one seed.
     pub fn run(&self, seed: u64) -> RunResult {
-        self.simulate(seed, None, &Pulse::default()).expect("only writing a trace can fail")
+        self.simulate_alone(seed, None).expect("only writing a trace can fail")
     }
 
     /// Simulates one seed, and writes every input, output and fault to `trace` as JSON lines.
     pub fn run_traced(&self, seed: u64, trace: &mut dyn Write) -> io::Result<RunResult> {
-        self.simulate(seed, Some(Sink::Lines(trace)), &Pulse::default())
+        self.simulate_alone(seed, Some(Sink::Lines(trace)))
     }
 
-    pub(crate) fn time_limit(&self) -> Micros {
-        micros(self.spec.time_limit.map_or(DEFAULT_TIME_LIMIT, |limit| limit.0))
+    /// A run that is no part of a sweep, so that each listed fault must strike in it.
+    pub(crate) fn simulate_alone(&self, seed: u64, trace: Option<Sink>) -> io::Result<RunResult> {
+        let mut result = self.simulate(seed, trace, &Heartbeat::default())?;
+        result.require_faults();
+        Ok(result)
     }
 
     pub(crate) fn simulate(
         &self,
         seed: u64,
         trace: Option<Sink>,
-        pulse: &Pulse,
+        heartbeat: &Heartbeat,
     ) -> io::Result<RunResult> {
-        if let Err(error) = self.must_fit_engine() {
-            let mut refused = RunResult::default();
-            refused.outcome = Outcome::Error;
-            refused.violations.push(Violation::new("too-large", error.to_string()));
-            return Ok(self.finish(refused, seed));
+        let target = self.has_chaos().then(|| self.target(heartbeat));
+        if let Some(why) = target.and_then(|target| target.unfinished.clone()) {
+            return Ok(runner::broken_run(&self.model, seed, why));
         }
-        let result = match &self.nodes {
-            Nodes::Program(exec) if exec.trusts(seed) && trace.is_none() => {
-                let first = self.play(&Nodes::Program(exec.without_twins()), seed, None, pulse)?;
-                if first.passed || external::blames_program(&first) {
-                    return Ok(first);
-                }
-                self.finish(
-                    external::reconcile(first, self.play(&self.nodes, seed, None, pulse)?),
-                    seed,
-                )
-            }
-            nodes => self.play(nodes, seed, trace, pulse)?,
-        };
-        Ok(result)
+        runner::simulate(&self.model_for(seed), &self.nodes, seed, trace, heartbeat)
     }
 
-    fn play(
-        &self,
-        nodes: &Nodes,
-        seed: u64,
-        trace: Option<Sink>,
-        pulse: &Pulse,
-    ) -> io::Result<RunResult> {
-        let drawn = faults::compile(&self.draw_faults(seed), &self.topology, &self.names)
+    /// The model with the faults that the seed draws, after the file's own.
+    pub(crate) fn model_for(&self, seed: u64) -> Cow<'_, Model> {
+        if !self.has_chaos() {
+            return Cow::Borrowed(&self.model);
+        }
+        let drawn = faults::compile(&self.draw_faults(seed), &self.model.topology, &self.names)
             .expect("chaos draws only valid faults");
-        let faults = [&self.faults[..], &drawn].concat();
-        let run = Run { scenario: self, faults: &faults, seed, trace, pulse };
-        nodes.run(run).map(|result| self.finish(result, seed))
+        let drawn = drawn.into_iter().map(|fault| Fault { required: false, ..fault });
+        let faults = self.model.faults.iter().cloned().chain(drawn).collect();
+        Cow::Owned(Model { faults, ..self.model.clone() })
     }
 
-    /// Labels a result and judges it.
-    pub(crate) fn finish(&self, mut result: RunResult, seed: u64) -> RunResult {
-        result.format = RunResult::FORMAT;
-        result.seed = seed;
-        result.engine = self.spec.engine.to_string();
-        result.protocol = self.profile().protocol.to_owned();
-        result.profile = self.profile().name.to_owned();
-        self.expect.judge(&mut result);
-        result
+    /// Whether the file says how its hosts are cabled, and does not leave that to their subnets.
+    pub(crate) fn lists_its_cabling(&self) -> bool {
+        self.spec.network.segments.is_some()
+    }
+
+    /// The entries of `[protocol.mca]`, as a command line would give them.
+    pub(crate) fn mca_as_written(&self) -> Vec<(String, String)> {
+        let text = |value: &toml::Value| {
+            value.as_str().map_or_else(|| value.to_string(), |text| text.replace(' ', ""))
+        };
+        self.spec.protocol.mca.iter().map(|(key, value)| (key.clone(), text(value))).collect()
+    }
+
+    /// Whether each seed draws faults of its own.
+    pub(crate) fn has_chaos(&self) -> bool {
+        self.spec.chaos.is_some()
     }
 
     pub(crate) fn draw_faults(&self, seed: u64) -> Vec<FaultSpec> {
-        self.spec
-            .chaos
-            .as_ref()
-            .map_or_else(Vec::new, |chaos| chaos::draw(chaos, &self.topology, seed))
+        let Some(chaos) = &self.spec.chaos else { return Vec::new() };
+        let target = self.target(&Heartbeat::default());
+        chaos::draw(chaos, &self.model.topology, self.model.protocol.carriers, target, seed)
+    }
+
+    fn target(&self, heartbeat: &Heartbeat) -> &chaos::Target {
+        self.target.get_or_init(|| runner::rehearse(&self.model, &self.nodes, heartbeat))
     }
 
     /// The same nodes in another scenario.
-    pub(crate) fn respecified(&self, spec: Spec) -> Result<Self> {
+    fn respecified(&self, spec: Spec) -> Result<Self> {
         let mut other = Self::compile(spec, &self.protocols)?;
         other.overrides.clone_from(&self.overrides);
         other.files = self.files.clone();
         if self.stand_ins {
-            (other.nodes, other.stand_ins) = (self.nodes.clone(), true);
+            other.nodes = self.nodes.clone();
+            other.stand_ins = true;
         }
         Ok(other)
     }
 
     pub(crate) fn read(text: &str, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
         let read = || {
-            let mut spec = read_spec(text, file)?;
-            limits::of_captures(&spec.hosts, folder_of(file)).under("hosts")?;
-            let captures =
-                spec.hosts.iter().flat_map(|host| host.ip_addr.iter().chain(&host.ip_route));
-            let mut files: Vec<_> = captures.map(|name| folder_of(file).join(name)).collect();
+            let mut spec = format::read_spec(text, file)?;
+            protocols.command.iter().try_for_each(|command| command.put_in(&mut spec))?;
+            let mut files = format::import_captures(&mut spec, file)?;
             files.extend(file.map(Path::to_owned));
-            let mut totals = hosts::Totals::default();
-            for (index, host) in spec.hosts.iter_mut().enumerate() {
-                let imported = crate::capture::import(host, folder_of(file));
-                imported.and_then(|()| totals.add(host)).under(index).under("hosts")?;
-            }
             let scenario = Self::compile(spec, protocols)?;
             if let Nodes::Program(exec) = &scenario.nodes {
                 files.extend(exec.files());
@@ -322,84 +283,29 @@ impl Scenario {
     }
 
     pub(crate) fn compile(mut spec: Spec, protocols: &Protocols) -> Result<Self> {
-        if spec.schedule.is_some() {
-            spec.engine = Engine::Fast;
-        }
-        let choice = protocols.choose(&spec.protocol, false).under("protocol")?;
-        let (settings, nodes) = (choice.settings.clone(), choice.nodes.clone());
-        limits::of_job(&spec, settings.mca.links())?;
-        let mut machines = hosts::machines(&spec.hosts).under("hosts")?;
-        let names = Names::new(&machines);
-        limits::of_patterns(&spec, &names, &machines)?;
-        cabling::plug_in(&mut machines, &names, &spec.network).under("network")?;
-        let topology = Topology::new(machines, &spec.network);
-        let size = topology.rank_hosts.len() as u32;
-        if nodes.is_program() {
-            at_most(size.into(), external::MAX_RANKS, "ranks for a program").under("hosts")?;
-        }
-        let workload = job::workload(&spec.workload, size).under("workload")?;
-        spec.chaos
-            .as_ref()
-            .map_or(Ok(()), |chaos| chaos::check(chaos, &topology))
-            .under("chaos")?;
+        let Choice { protocol, nodes } = if spec.programs.is_empty() {
+            protocols.choose(&spec.protocol, false).under("protocol")?
+        } else {
+            spec.protocol = Default::default();
+            spec.workload = Default::default();
+            protocols.host(&spec.programs).under("programs")?
+        };
+        let (model, names) = format::compile(&spec, protocol)?;
+        spec.engine = if model.programs.is_some() { Engine::default() } else { model.engine };
+        let overrides = match &protocols.command {
+            Some(command) => ["--".to_owned()].into_iter().chain(command.words.clone()).collect(),
+            None => nodes.is_program().then(|| "--allow-exec".to_owned()).into_iter().collect(),
+        };
         Ok(Self {
-            event_budget: job::event_budget(&workload, &nodes),
-            workload: Shared::new(workload),
-            faults: faults::compile(&spec.faults, &topology, &names).under("faults")?.into(),
-            fixed_addresses: Shared::new(job::fixed_addresses(&topology, &settings.mca)),
-            expect: job::expect(&spec.expect),
-            settings,
-            topology: Arc::new(topology),
             spec: Arc::new(spec),
-            overrides: nodes.is_program().then(|| "--allow-exec".to_owned()).into_iter().collect(),
+            model,
+            overrides,
             files: Arc::default(),
             names: Arc::new(names),
+            target: Arc::default(),
             protocols: protocols.clone(),
-            choice: Arc::new(choice),
             nodes,
             stand_ins: false,
         })
-    }
-}
-
-/// Whether a scenario's text has a `command`, whatever else is wrong with it.
-pub(crate) fn starts_program(text: &str) -> bool {
-    read_spec(text, None).is_ok_and(|spec| spec.protocol.command.is_some())
-}
-
-fn folder_of(file: Option<&Path>) -> &Path {
-    file.and_then(Path::parent).unwrap_or(Path::new(""))
-}
-
-fn read_spec(text: &str, file: Option<&Path>) -> Result<Spec> {
-    limits::of_text(text)?;
-    check_format(text)?;
-    let mut spec: Spec =
-        toml::from_str(text).map_err(|error| ScenarioError::from_toml(&error, text))?;
-    limits::of_numbers(&spec)?;
-    let protocol = &mut spec.protocol;
-    if protocol.command.is_some() {
-        // Shards, recordings and shrunk files are read from other places than this file.
-        let given =
-            Path::new(".").join(folder_of(file)).join(protocol.directory.as_deref().unwrap_or("."));
-        let directory = given.canonicalize().unwrap_or_else(|_| given.components().collect());
-        protocol.directory = Some(directory.to_string_lossy().into_owned());
-    }
-    Ok(spec)
-}
-
-/// Comes first, since a later format may well have keys that this release does not know.
-fn check_format(text: &str) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: Option<u32>,
-    }
-    match toml::from_str(text) {
-        Ok(Versioned { format: Some(format) }) if format != FORMAT => {
-            let help =
-                format!("this release reads format {FORMAT}; a later format needs a later wireup");
-            fail(format!("the scenario is in format {format}"), help).under("format")
-        }
-        _ => Ok(()),
     }
 }

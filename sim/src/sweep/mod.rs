@@ -18,16 +18,18 @@ use std::num::NonZeroUsize;
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use wireup_protocol::job::RunResult;
+
 pub use progress::{Mismatch, Progress};
-pub use result::{Cause, ScenarioResult, SweepResult};
+pub use result::{Cause, ScenarioResult, SweepResult, Unfinished};
 pub use shard::Shard;
 
-use crate::Scenario;
-use crate::guard::{Guard, PATIENCE, lock};
-use crate::scenario::runner::Nodes;
+use crate::runner::Nodes;
+use crate::scenario::Scenario;
+use crate::watchdog::{Abandoned, Heartbeat, PATIENCE, Watchdog, lock};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const LARGEST_BLOCK: u64 = 512;
@@ -40,6 +42,7 @@ pub struct Sweep {
     progress: Progress,
     jobs: NonZeroUsize,
     patience: Duration,
+    trusts_programs: bool,
 }
 
 impl Sweep {
@@ -57,6 +60,7 @@ impl Sweep {
             scenarios: scenarios.into_iter().map(in_haste).collect(),
             jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             patience: PATIENCE,
+            trusts_programs: false,
         }
     }
 
@@ -65,8 +69,8 @@ impl Sweep {
         Self { jobs, ..self }
     }
 
-    /// How long one call into a node may take before it counts as an endless loop. The default is 5 s.
-    /// A program has its scenario's `patience` instead.
+    /// How long to wait for one call into a node, before its scenario is left unfinished. The default
+    /// is 5 s. A program has its scenario's `patience` instead.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -77,10 +81,22 @@ impl Sweep {
         self
     }
 
-    /// Goes on from where the same sweep stopped.
+    /// Lets [`Sweep::resume`] keep a program's runs. You vouch that nothing it uses has changed.
+    pub fn trust_programs(self) -> Self {
+        Self { trusts_programs: true, ..self }
+    }
+
+    /// Goes on from where the same sweep stopped. A scenario with a program starts afresh, since
+    /// what the program imports or reads may have changed.
     pub fn resume(mut self, saved: Progress) -> Result<Self, Mismatch> {
-        self.progress.resume(saved)?;
+        let is_kept = |at: usize| self.trusts_programs || !self.scenarios[at].nodes.is_program();
+        self.progress.resume(saved, is_kept)?;
         Ok(self)
+    }
+
+    /// The runs that it starts with.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
     }
 
     /// Runs the seeds that are left. `observe` is shown the progress ten times a second, and may
@@ -89,13 +105,19 @@ impl Sweep {
         const MOST_JOBS: usize = 1024;
         let jobs = self.jobs.get().min(MOST_JOBS);
         let blocks = Mutex::new(Blocks { left: self.progress.seeds_left(), jobs: jobs as u64 });
-        let (progress, stop) = (Mutex::new(self.progress), AtomicBool::new(false));
+        let progress = Mutex::new(self.progress);
+        let stop = AtomicBool::new(false);
         let (working, all_finished) = mpsc::channel::<()>();
         let work = |_working: mpsc::Sender<()>| {
-            let mut guard = Guard::new(self.patience);
+            let mut watchdog = Watchdog::default();
             while let Some((index, seeds)) = next_block(&blocks, &stop) {
-                guard.run_each(&self.scenarios[index], seeds, &stop, |result| {
-                    lock(&progress).add(index, &result)
+                let scenario = &self.scenarios[index];
+                run_block(&mut watchdog, scenario, seeds, self.patience, &stop, |result| {
+                    // Its other seeds might each cost the whole wait, and a thread.
+                    if result.unfinished().is_some() {
+                        lock(&blocks).left.retain(|(other, _)| *other != index);
+                    }
+                    lock(&progress).add(index, &result);
                 });
             }
         };
@@ -124,6 +146,49 @@ impl Scenario {
         let sweep =
             Sweep::new(vec![("scenario.toml".to_owned(), self.clone())], seeds, Shard::WHOLE);
         sweep.run(|_| ControlFlow::Continue(())).result()
+    }
+}
+
+/// Gives `each` the results in order of seed, up to one that is unfinished or until `stop` is set.
+fn run_block(
+    watchdog: &mut Watchdog,
+    scenario: &Scenario,
+    seeds: Range<u64>,
+    patience: Duration,
+    stop: &AtomicBool,
+    mut each: impl FnMut(RunResult),
+) {
+    // They are collected in bulk, since waking this thread would cost as much as a small run.
+    let results = Arc::new(Mutex::new(Vec::new()));
+    let mut next_seed = seeds.start;
+    let work = {
+        let results = Arc::clone(&results);
+        let scenario = scenario.clone();
+        move |heartbeat: &Heartbeat| {
+            for seed in seeds.take_while(|_| !heartbeat.is_abandoned()) {
+                let result = scenario.run_caught(seed, heartbeat);
+                let is_last = result.unfinished().is_some();
+                lock(&results).push(result);
+                if is_last {
+                    break;
+                }
+            }
+        }
+    };
+    let mut collect = || {
+        let is_stopped = stop.load(Ordering::Relaxed);
+        // The signal that stops a sweep may have killed its programs too.
+        if !(is_stopped && scenario.nodes.is_program()) {
+            let ready = std::mem::take(&mut *lock(&results));
+            next_seed += ready.len() as u64;
+            ready.into_iter().for_each(&mut each);
+        }
+        if is_stopped { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    match watchdog.run(scenario.patience(patience), work, &mut collect) {
+        Ok(()) => _ = collect(),
+        Err(Abandoned::Stuck) => each(scenario.stuck_run(next_seed, patience)),
+        Err(Abandoned::Stopped) => {}
     }
 }
 

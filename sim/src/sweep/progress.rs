@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use wireup_protocol::job::{Outcome, RunResult};
+use wireup_protocol::job::{FaultReport, Outcome, RunResult};
 use wireup_protocol::text::list;
 
 use super::Shard;
@@ -35,6 +35,11 @@ pub(super) struct Entry {
     pub(super) profile: String,
     pub(super) sometimes: Option<Outcome>,
     pub(super) marks: Vec<String>,
+    /// The faults that it lists, and whether it draws more.
+    #[serde(default)]
+    pub(super) faults: Vec<FaultReport>,
+    #[serde(default)]
+    pub(super) has_chaos: bool,
     /// The scenario itself, so that a shard stands alone and a changed file is noticed.
     text: String,
     /// A digest of a user's own code. Only resuming compares it, since shards may be built apart.
@@ -43,6 +48,9 @@ pub(super) struct Entry {
     /// In order and apart. There are no more of them than there were jobs.
     done: Vec<Range<u64>>,
     pub(super) tally: Tally,
+    /// The lowest seed that could not be finished, and why. A resumed sweep tries it again.
+    #[serde(skip)]
+    pub(super) unfinished: Option<(u64, String)>,
 }
 
 /// Saved progress cannot be used as asked.
@@ -57,12 +65,15 @@ impl Progress {
             name: name.clone(),
             overrides: scenario.overrides.clone(),
             profile: scenario.profile().name.to_owned(),
-            sometimes: scenario.expect.sometimes,
+            sometimes: scenario.model.expect.sometimes,
             marks: scenario.nodes.marks(),
+            faults: crate::model::faults::reports(&scenario.model.faults),
+            has_chaos: scenario.has_chaos(),
             text: scenario.to_toml(),
             code: digests.of_code(scenario),
             done: Vec::new(),
             tally: Tally::default(),
+            unfinished: None,
         };
         let wireup = env!("CARGO_PKG_VERSION").to_owned();
         Self {
@@ -110,7 +121,7 @@ impl Progress {
     /// Joins shards, each given with the name to blame it by. It takes each shard of one sweep
     /// exactly once, and finished.
     pub fn merge(shards: &[(String, Self)]) -> Result<Self, Mismatch> {
-        // The odd one out is to blame, so the yardstick is what most shards agree on.
+        // The odd one out is to blame, so the baseline is what most shards agree on.
         let agreeing = |(_, shard): &&(String, Self)| {
             shards.iter().take(64).filter(|(_, other)| shard.difference(other).is_none()).count()
         };
@@ -151,7 +162,8 @@ impl Progress {
         }
         let mut merged = Self { shard: Shard::WHOLE, ..usual.clone() };
         for (index, entry) in merged.scenarios.iter_mut().enumerate() {
-            (entry.done, entry.tally) = (vec![usual.seeds.clone()], Tally::default());
+            entry.done = vec![usual.seeds.clone()];
+            entry.tally = Tally::default();
             shards.iter().for_each(|(_, shard)| entry.tally.absorb(&shard.scenarios[index].tally));
         }
         Ok(merged)
@@ -169,8 +181,12 @@ impl Progress {
 
     /// How many runs this shard makes in all.
     pub fn planned(&self) -> u64 {
+        self.seeds_in_share().saturating_mul(self.scenarios.len() as u64)
+    }
+
+    pub(super) fn seeds_in_share(&self) -> u64 {
         let share = self.shard.of(&self.seeds);
-        (share.end - share.start).saturating_mul(self.scenarios.len() as u64)
+        share.end - share.start
     }
 
     /// Whether it has made them.
@@ -188,7 +204,11 @@ impl Progress {
         protocols.parse(&self.scenarios[index].text)
     }
 
-    pub(super) fn resume(&mut self, saved: Self) -> Result<(), Mismatch> {
+    pub(super) fn resume(
+        &mut self,
+        saved: Self,
+        is_kept: impl Fn(usize) -> bool,
+    ) -> Result<(), Mismatch> {
         let other_shard =
             (saved.shard != self.shard).then(|| format!("it is shard {}", saved.shard));
         if let Some(difference) = saved.difference(self).or(other_shard) {
@@ -201,8 +221,13 @@ impl Progress {
         {
             return Err(Mismatch("the protocol's code has changed since".to_owned()));
         }
-        for (entry, saved) in self.scenarios.iter_mut().zip(saved.scenarios) {
-            (entry.done, entry.tally) = (saved.done, saved.tally);
+        for (index, (entry, saved)) in self.scenarios.iter_mut().zip(saved.scenarios).enumerate() {
+            // Runs that were saved without a count of their faults are made again.
+            if is_kept(index) && entry.faults == saved.faults && entry.has_chaos == saved.has_chaos
+            {
+                entry.done = saved.done;
+                entry.tally = saved.tally;
+            }
         }
         Ok(())
     }
@@ -224,8 +249,13 @@ impl Progress {
     }
 
     pub(super) fn add(&mut self, index: usize, result: &RunResult) {
-        let Entry { done, tally, .. } = &mut self.scenarios[index];
-        tally.add(result);
+        let Entry { done, tally, faults, unfinished, .. } = &mut self.scenarios[index];
+        if let Some(why) = result.unfinished() {
+            unfinished.take_if(|(seed, _)| result.seed < *seed);
+            unfinished.get_or_insert((result.seed, why.to_owned()));
+            return;
+        }
+        tally.add(result, faults.len());
         done.insert(
             done.partition_point(|seeds| seeds.start < result.seed),
             result.seed..result.seed + 1,

@@ -5,12 +5,12 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::Serialize;
-use wireup_protocol::job::Outcome;
+use wireup_protocol::job::{FaultReport, Outcome};
 use wireup_protocol::text::{count, file_argument, list};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::progress::Entry;
-use super::tally::Tally;
+use super::tally::{Seen, Tally};
 use super::{Progress, Shard};
 
 /// The result of a sweep, over all of its scenarios.
@@ -33,6 +33,8 @@ pub struct SweepResult {
     pub runs: u64,
     /// How many of them failed.
     pub failed: u64,
+    /// In how many a fault struck.
+    pub runs_with_fault: u64,
     /// How many ended in each outcome.
     pub outcomes: BTreeMap<Outcome, u64>,
     /// How many showed each violation.
@@ -59,8 +61,10 @@ pub struct ScenarioResult {
     pub file: String,
     /// The profile that it ran under.
     pub profile: String,
-    /// Whether its expectations hold so far.
+    /// Whether it has had a run, none is unfinished, and its expectations hold so far.
     pub passed: bool,
+    /// Whether all of its runs were made.
+    pub complete: bool,
     /// How many runs were made.
     pub runs: u64,
     /// How many ended in each outcome.
@@ -69,15 +73,42 @@ pub struct ScenarioResult {
     pub replays: BTreeMap<Outcome, String>,
     /// The outcome that `sometimes` asks for, if the whole sweep never reached it.
     pub never_reached: Option<Outcome>,
+    /// In how many runs a fault struck, if it has any faults.
+    pub runs_with_fault: Option<u64>,
+    /// What it states and the whole sweep never tested, a sentence each.
+    pub untested: Vec<String>,
     /// Why runs failed, commonest first.
     pub causes: Vec<Cause>,
+    /// The run at which the sweep gave up on it.
+    pub unfinished: Option<Unfinished>,
+}
+
+impl ScenarioResult {
+    /// Whether it is known not to meet its expectations. One that has not passed need not be.
+    pub fn has_failed(&self) -> bool {
+        !self.causes.is_empty() || self.never_reached.is_some() || !self.untested.is_empty()
+    }
+}
+
+/// A run that has neither passed nor failed, such as one whose node did not return in time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// Its seed.
+    pub seed: u64,
+    /// What happened, for a person.
+    pub why: String,
+    /// The command that replays it.
+    pub replay: String,
 }
 
 /// Runs that failed in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Cause {
-    /// What they have in common. `_` stands for a rank, an address or a time.
+    /// What they have in common, such as `hang/closed-without-reply/own-host`.
+    pub kind: String,
+    /// The same in words, with the values of the run of `seed`.
     pub cause: String,
     /// How many there were.
     pub runs: u64,
@@ -97,8 +128,11 @@ impl Progress {
         // A shard may well miss a rare outcome that another reaches.
         let is_whole = self.is_complete() && self.shard == Shard::WHOLE;
         let program = self.program.as_deref().unwrap_or("wireup");
-        let scenarios: Vec<_> =
-            self.scenarios.iter().map(|entry| entry.result(is_whole, program)).collect();
+        let scenarios: Vec<_> = self
+            .scenarios
+            .iter()
+            .map(|entry| entry.result(self.seeds_in_share(), is_whole, program))
+            .collect();
         let mut never_hit: Vec<String> =
             self.scenarios.iter().flat_map(|entry| entry.marks.clone()).collect();
         never_hit.retain(|mark| !total.marks.contains_key(mark));
@@ -114,6 +148,7 @@ impl Progress {
             shard: self.shard,
             runs: total.runs,
             failed: total.failed,
+            runs_with_fault: total.with_fault,
             outcomes: total.outcomes.iter().map(|(&outcome, seen)| (outcome, seen.runs)).collect(),
             violations: total.violations,
             failing_seeds: total.failing_seeds.into_iter().collect(),
@@ -131,14 +166,15 @@ impl Progress {
 }
 
 impl Entry {
-    fn result(&self, is_whole: bool, program: &str) -> ScenarioResult {
+    fn result(&self, planned: u64, is_whole: bool, program: &str) -> ScenarioResult {
         let Tally { runs, failed, outcomes, causes, .. } = &self.tally;
         let mut causes: Vec<Cause> = causes
             .iter()
-            .map(|(cause, seen)| {
-                let (runs, seed) = (seen.runs, seen.lowest_seed);
+            .map(|(kind, cause)| {
+                let Seen { runs, lowest_seed: seed } = cause.seen;
                 Cause {
-                    cause: cause.clone(),
+                    kind: kind.clone(),
+                    cause: cause.text.as_ref().unwrap_or(kind).clone(),
                     runs,
                     seed,
                     replay: self.replay(program, seed),
@@ -149,10 +185,22 @@ impl Entry {
         causes.sort_by_key(|cause| (std::cmp::Reverse(cause.runs), cause.seed));
         let never_reached =
             self.sometimes.filter(|outcome| is_whole && !outcomes.contains_key(outcome));
+        let untested = if is_whole { self.untested() } else { Vec::new() };
+        let has_faults = self.has_chaos || !self.faults.is_empty();
+        let unfinished = self.unfinished.clone().map(|(seed, why)| Unfinished {
+            seed,
+            why,
+            replay: self.replay(program, seed),
+        });
         ScenarioResult {
             file: self.name.clone(),
             profile: self.profile.clone(),
-            passed: *failed == 0 && never_reached.is_none(),
+            passed: *runs > 0
+                && *failed == 0
+                && never_reached.is_none()
+                && untested.is_empty()
+                && unfinished.is_none(),
+            complete: *runs == planned,
             runs: *runs,
             outcomes: outcomes.iter().map(|(&outcome, seen)| (outcome, seen.runs)).collect(),
             replays: outcomes
@@ -160,8 +208,22 @@ impl Entry {
                 .map(|(&outcome, seen)| (outcome, self.replay(program, seen.lowest_seed)))
                 .collect(),
             never_reached,
+            runs_with_fault: has_faults.then_some(self.tally.with_fault),
+            untested,
             causes,
+            unfinished,
         }
+    }
+
+    fn untested(&self) -> Vec<String> {
+        let is_missed =
+            |fault: &&FaultReport| fault.required && !self.tally.struck.contains(&fault.index);
+        let mut untested =
+            Vec::from_iter(FaultReport::never_struck(self.faults.iter().filter(is_missed)));
+        if self.has_chaos && self.tally.with_drawn_fault == 0 {
+            untested.push("no fault that [chaos] drew ever struck".to_owned());
+        }
+        untested
     }
 
     fn replay(&self, program: &str, seed: u64) -> String {
@@ -187,6 +249,12 @@ impl fmt::Display for SweepResult {
         for scenario in &self.scenarios {
             if let Some(outcome) = scenario.never_reached {
                 write!(f, "\nnever reached: {outcome}")?;
+            }
+            for sentence in &scenario.untested {
+                write!(f, "\n{sentence}")?;
+            }
+            if let Some(Unfinished { seed, why, .. }) = &scenario.unfinished {
+                write!(f, "\ncould not finish seed {seed}: {why}")?;
             }
             for cause in &scenario.causes {
                 write!(

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wireup_protocol::job::{Outcome, RunResult};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::cause::cause;
+use crate::cause::{Diagnosis, diagnose};
 
 const FAILING_SEEDS_KEPT: usize = 1000;
 const CAUSES_KEPT: usize = 1000;
@@ -20,9 +20,18 @@ pub(super) struct Tally {
     /// These two count runs, and not occurrences.
     pub(super) violations: BTreeMap<String, u64>,
     pub(super) marks: BTreeMap<String, u64>,
+    /// The runs in which any fault struck, and in which one that the seed drew did.
+    #[serde(default)]
+    pub(super) with_fault: u64,
+    #[serde(default)]
+    pub(super) with_drawn_fault: u64,
+    /// The listed faults that have struck in some run, by index.
+    #[serde(default)]
+    pub(super) struck: BTreeSet<usize>,
     /// The lowest.
     pub(super) failing_seeds: BTreeSet<u64>,
-    pub(super) causes: BTreeMap<String, Seen>,
+    /// By their kinds.
+    pub(super) causes: BTreeMap<String, SeenCause>,
     /// The wrapping sum of a hash of each run.
     pub(super) digest: u64,
 }
@@ -33,10 +42,34 @@ pub(super) struct Seen {
     pub(super) lowest_seed: u64,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct SeenCause {
+    #[serde(flatten)]
+    pub(super) seen: Seen,
+    /// In the words of the lowest seed's run. Without any, the kind is written for a person.
+    pub(super) text: Option<String>,
+}
+
+impl Seen {
+    fn add(&mut self, other: Self) {
+        self.runs = self.runs.saturating_add(other.runs);
+        self.lowest_seed = self.lowest_seed.min(other.lowest_seed);
+    }
+}
+
+fn see_cause(map: &mut BTreeMap<String, SeenCause>, kind: &str, cause: &SeenCause) {
+    let Some(known) = map.get_mut(kind) else {
+        map.insert(kind.to_owned(), cause.clone());
+        return;
+    };
+    if cause.seen.lowest_seed < known.seen.lowest_seed {
+        known.text.clone_from(&cause.text);
+    }
+    known.seen.add(cause.seen);
+}
+
 fn see<K: Ord>(map: &mut BTreeMap<K, Seen>, key: K, seen: Seen) {
-    let known = map.entry(key).or_insert(Seen { runs: 0, ..seen });
-    (known.runs, known.lowest_seed) =
-        (known.runs.saturating_add(seen.runs), known.lowest_seed.min(seen.lowest_seed));
+    map.entry(key).or_insert(Seen { runs: 0, ..seen }).add(seen);
 }
 
 fn count(map: &mut BTreeMap<String, u64>, name: &str, runs: u64) {
@@ -47,7 +80,12 @@ fn count(map: &mut BTreeMap<String, u64>, name: &str, runs: u64) {
 }
 
 impl Tally {
-    pub(super) fn add(&mut self, result: &RunResult) {
+    /// The first `listed` faults of the result are the scenario's own.
+    pub(super) fn add(&mut self, result: &RunResult, listed: usize) {
+        let struck = || result.faults.iter().filter(|fault| fault.has_struck());
+        self.with_fault += u64::from(struck().next().is_some());
+        self.with_drawn_fault += u64::from(struck().any(|fault| fault.index >= listed));
+        self.struck.extend(struck().map(|fault| fault.index).filter(|&index| index < listed));
         let once = Seen { runs: 1, lowest_seed: result.seed };
         self.runs += 1;
         see(&mut self.outcomes, result.outcome, once);
@@ -63,7 +101,8 @@ impl Tally {
         if !result.passed {
             self.failed += 1;
             self.failing_seeds.insert(result.seed);
-            see(&mut self.causes, cause(result), once);
+            let Diagnosis { kind, text } = diagnose(result);
+            see_cause(&mut self.causes, &kind, &SeenCause { seen: once, text: Some(text) });
             self.trim();
         }
     }
@@ -74,8 +113,11 @@ impl Tally {
         other.outcomes.iter().for_each(|(&outcome, &seen)| see(&mut self.outcomes, outcome, seen));
         other.violations.iter().for_each(|(name, &runs)| count(&mut self.violations, name, runs));
         other.marks.iter().for_each(|(name, &runs)| count(&mut self.marks, name, runs));
+        self.with_fault = self.with_fault.saturating_add(other.with_fault);
+        self.with_drawn_fault = self.with_drawn_fault.saturating_add(other.with_drawn_fault);
+        self.struck.extend(&other.struck);
         self.failing_seeds.extend(&other.failing_seeds);
-        other.causes.iter().for_each(|(cause, &seen)| see(&mut self.causes, cause.clone(), seen));
+        other.causes.iter().for_each(|(kind, cause)| see_cause(&mut self.causes, kind, cause));
         self.digest = self.digest.wrapping_add(other.digest);
         self.trim();
     }

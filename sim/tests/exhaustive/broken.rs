@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use wireup_protocol::Node;
-use wireup_sim::check::Bounds;
+use wireup_sim::check::{Bounds, Limit};
 use wireup_sim::sweep::{Shard, Sweep};
 use wireup_sim::{Protocol, Protocols};
 
@@ -41,19 +41,21 @@ fn catch<N: Node<Config = String> + Clone + Hash + 'static>(bug: &str, job: &str
     let sound = protocols.parse(&text).unwrap();
     assert!(sound.sweep(0..100).passed, "{}", sound.sweep(0..100));
     let searched = sound.check(&bounds).unwrap();
-    assert!(searched.passed && searched.complete, "{searched:#?}");
+    let cut_short = (job == ASK_LOSSY).then_some(Limit::Unexplored);
+    assert!(searched.unmet.is_empty() && searched.cut_short == cut_short, "{searched:#?}");
 
     let broken = sound.with_profile(bug).unwrap();
     // Each run that never ends costs the whole wait.
     let seeds = match sign {
         "livelock" => 0..1,
-        "endless-loop" => 0..4,
+        "unfinished" => 0..4,
         _ => 0..100,
     };
     let sweep = Sweep::new(vec![(bug.to_owned(), broken.clone())], seeds, Shard::WHOLE);
     let swept = sweep.patience(Duration::from_secs(2)).run(|_| ControlFlow::Continue(())).result();
-    let mut signs =
-        swept.violations.keys().cloned().chain(swept.outcomes.keys().map(ToString::to_string));
+    let unfinished = swept.scenarios[0].unfinished.as_ref().map(|_| "unfinished".to_owned());
+    let outcomes = swept.outcomes.keys().map(ToString::to_string);
+    let mut signs = swept.violations.keys().cloned().chain(outcomes).chain(unfinished);
     assert!(!swept.passed && signs.any(|shown| shown == sign), "{swept}");
 
     let searched = broken.check(&bounds).unwrap();
@@ -61,11 +63,12 @@ fn catch<N: Node<Config = String> + Clone + Hash + 'static>(bug: &str, job: &str
     let found = searched.counterexample.unwrap();
     let shows_it = found.result.violations.iter().any(|violation| violation.name == sign);
     assert!(shows_it || found.cause.starts_with(sign), "{found:#?}");
-    assert!(found.result.warnings.is_empty(), "a step was skipped: {found:#?}");
-    if sign != "endless-loop" {
+    assert!(found.result.skipped_steps.is_empty(), "a step was skipped: {found:#?}");
+    if sign != "unfinished" {
         let saved = protocols.parse(&found.scenario.to_toml()).unwrap();
         assert_eq!(saved.run(saved.seed()), found.result);
-        assert!(saved.with_profile("sound").unwrap().run(0).passed);
+        assert!(!saved.check(&Bounds::default()).unwrap().unmet.is_empty());
+        assert!(saved.with_profile("sound").unwrap().run(0).is_clean());
     }
 }
 
@@ -93,7 +96,7 @@ bugs! {
         new_messages_pass_the_queue: CROSSED => "message-order",
         answers_keep_alives: ONE_WAY => "livelock",
         indexes_past_a_short_read: CROSSED => "panic",
-        blocks_on_a_short_read: CROSSED => "endless-loop",
+        blocks_on_a_short_read: CROSSED => "unfinished",
         impatient: CROSSED => "error",
     }
     QueuePairs {

@@ -46,7 +46,8 @@ fn the_crossed_dial_is_found_and_robust_has_none() {
     assert_eq!(nearest.counterexample.unwrap().steps, found.steps);
 
     let robust = scenario.with_profile("robust").unwrap().check(&Bounds::default()).unwrap();
-    assert!(robust.passed && robust.counterexample.is_none());
+    assert!(robust.complete && robust.counterexample.is_none());
+    assert_eq!(robust.unmet, ["expected hang in some order, and there is none"]);
     assert_eq!(robust.outcomes, [Outcome::Connected]);
 }
 
@@ -93,6 +94,7 @@ fn a_search_reaches_every_outcome_that_a_sweep_does() {
         "{ kind = 'stranger', rank = 0, sends = 'partial' }",
     ];
     let profiles = [("tcp", "mpich-v"), ("tcp", "ompi-4"), ("cts", "no-cts"), ("cts", "openib")];
+    let mut stopped = Vec::new();
     for (fault, (protocol, profile)) in
         faults.iter().flat_map(|fault| profiles.map(|profile| (fault, profile)))
     {
@@ -106,7 +108,12 @@ fn a_search_reaches_every_outcome_that_a_sweep_does() {
         .unwrap();
         let (searched, swept) =
             (scenario.check(&Bounds::default()).unwrap(), scenario.sweep(0..200));
-        assert!(searched.complete, "{name}");
+        // A search stops at its first failure, so it cannot list the ends that lie beyond.
+        if !searched.complete {
+            assert!(!searched.counterexample.unwrap().result.passed, "{name}");
+            stopped.push(name);
+            continue;
+        }
         assert!(
             swept.outcomes.keys().all(|outcome| searched.outcomes.contains(outcome)),
             "{name}: {swept}"
@@ -116,6 +123,7 @@ fn a_search_reaches_every_outcome_that_a_sweep_does() {
             "{name}: {swept}"
         );
     }
+    assert!(stopped.len() <= 2, "too few were compared: {stopped:#?}");
 }
 
 #[test]
@@ -185,5 +193,37 @@ fn a_fault_is_not_repeated_for_ever() {
         "faults = [{ kind = 'reset', ranks = [0, 1], after = { event = 'step' } }]\n\
          schedule = { steps = [], repeat = ['fault 1 (reset) starts'] }",
     );
-    assert!(job.run(0).passed);
+    let result = job.run(0);
+    assert!(result.is_clean() && result.skipped_steps == ["fault 1 (reset) starts"]);
+}
+
+#[test]
+fn a_schedule_must_be_spelt_right_and_be_followed() {
+    let found = load("check/crossed-dial-found").to_toml();
+    let error = Scenario::parse(&found.replace("dial 0>1", "dail 0>1")).unwrap_err().to_string();
+    assert!(error.contains("`dail 0>1 arrives` is not a step"), "{error}");
+
+    let result = two_ranks("schedule = { steps = ['rank 1 starts', 'rank 1 starts'] }").run(0);
+    assert!(result.is_clean() && !result.passed);
+    assert_eq!(result.skipped_steps, ["rank 1 starts"]);
+}
+
+#[test]
+fn a_search_that_leaves_out_what_the_file_states_is_not_complete() {
+    for (stated, named) in [
+        ("chaos = {}", "[chaos]"),
+        ("faults = [{ kind = 'delay', by = '40s' }]", "40 s"),
+        ("faults = [{ kind = 'loss', rate = 0.1 }]", "fault 1 (loss)"),
+        ("network = { latency = '2s' }", "latency"),
+        ("workload = { start_skew = '1h' }", "start_skew"),
+        ("time_limit = '2us'", "timing"),
+    ] {
+        let result = two_ranks(stated).check(&Bounds::default()).unwrap();
+        assert_eq!(
+            (result.passed, result.complete, result.cut_short),
+            (false, false, Some(Limit::Unexplored)),
+            "{stated}"
+        );
+        assert!(result.unexplored[0].contains(named), "{:?}", result.unexplored);
+    }
 }

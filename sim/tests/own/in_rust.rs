@@ -88,7 +88,9 @@ fn protocols() -> Protocols {
 }
 
 fn text(protocol: &str) -> String {
-    format!("[protocol]\n{protocol}\n[workload]\npattern = \"pairs\"\npairs = []\n{TWO_HOSTS}")
+    format!(
+        "[protocol]\n{protocol}\n[workload]\npattern = \"pairs\"\npairs = []\n[expect]\nlinks = 0\n{TWO_HOSTS}"
+    )
 }
 
 fn relay(profile: &str, hold_us: u32) -> Scenario {
@@ -150,20 +152,18 @@ fn mistakes_in_the_protocol_table_name_their_line() {
     line 4: unknown key `hold_ms`
       4 | hold_ms = 1
       help: did you mean `hold_us`? The choices are hold_us, labels
-    line 4: invalid type: string "1"
+    line 4: invalid type: string "1", expected u64
       4 | hold_us = "1"
-      help: expected a whole number from 0
     line 4: a leader needs some time
       4 | hold_us = 0
     line 4: `hold_us` holds nan
       4 | hold_us = nan
       help: give a number
-    line 6: invalid value: integer `300`
+    line 6: invalid value: integer `300`, expected u8
       6 | b = 300
-      help: expected u8
-    line 1: the key `hold_us` is missing
+    line 1: missing field `hold_us`
       1 | [protocol]
-      help: add it to [protocol.settings]
+      help: see [protocol.settings]
     line 3: [protocol.settings] has no effect on this protocol
       3 | settings.hold_us = 1
       help: leave it out
@@ -205,7 +205,9 @@ fn a_panic_is_a_finding_under_the_erased_node_too() {
     let recorded = serde_json::to_string(&timer).unwrap();
     assert_eq!(recorded, r#"{"Lead":{"term":1}}"#);
     node.handle(Input::Fired(serde_json::from_str(&recorded).unwrap()), &mut out);
-    let [Output::Violation { name, detail }, Output::Failed { .. }] = &out.outputs()[..] else {
+    let [Output::Cause { .. }, Output::Violation { name, detail }, Output::Failed { .. }] =
+        &out.outputs()[..]
+    else {
         panic!("{out:?}")
     };
     assert!(name == "panic" && detail.contains("the planted bug"));

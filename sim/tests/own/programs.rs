@@ -37,11 +37,20 @@ impl Script {
     }
 
     fn load(&self, more: &str) -> Scenario {
+        self.load_expecting("", more)
+    }
+
+    fn load_expecting(&self, expect: &str, more: &str) -> Scenario {
         let path = self.0.path().join("job.toml");
         let workload = "[workload]\npattern = \"pairs\"\npairs = []";
         let command = "command = [\"/bin/sh\", \"node.sh\"]";
-        fs::write(&path, format!("[protocol]\n{command}\n{more}\n{workload}\n{TWO_HOSTS}"))
-            .unwrap();
+        fs::write(
+            &path,
+            format!(
+                "expect.links = 0\n{expect}\n[protocol]\n{command}\n{more}\n{workload}\n{TWO_HOSTS}"
+            ),
+        )
+        .unwrap();
         Protocols::new().allow_exec().load(path).unwrap()
     }
 
@@ -120,7 +129,9 @@ fn each_misbehaviour_is_a_finding_and_leaves_no_process() {
     let findings = cases.map(|fenced| {
         let script = Script::new(REUSABLE, &fenced);
         // No scenario passes by being allowed to fail in these ways.
-        let result = script.load("patience = \"60s\"\n[expect]\noutcome = \"error\"").run(0);
+        let result = script
+            .load_expecting("expect.outcome = [\"error\", \"hang\"]", "patience = \"60s\"")
+            .run(0);
         assert!(!result.passed, "{fenced}");
         script.assert_all_ended();
         let found = &result.violations[0];
@@ -146,24 +157,12 @@ fn each_misbehaviour_is_a_finding_and_leaves_no_process() {
     program-junk: rank 0: the program printed something other than an answer on `fenced`
         printed: {"step":1,"outputs":[{"put":{"card":"xy"}}]}
         problem: Invalid character 'x' at position 0 at line 1 column 41
-    program-junk: rank 0: the program gave a bad number on `fenced`
-        printed: {"step":1,"outputs":[{"dial":{"stream":1,"peer":0,"to":"10.0.0.1:1"}}]}
-        problem: stream 1 is odd, and odd numbers are for what is accepted
-    program-junk: rank 0: the program gave a bad number on `fenced`
-        printed: {"step":1,"outputs":[{"dial":{"stream":4000000000,"peer":0,"to":"10.0.0.1:1"}}]}
-        problem: stream 4000000000 is not below 1048576
-    program-junk: rank 0: the program gave a bad number on `fenced`
-        printed: {"step":1,"outputs":[{"dial":{"stream":0,"peer":0,"to":"10.0.0.1:1"}},{"dial":{"stream":0,"peer":0,"to":"10.0.0.1:1"}}]}
-        problem: stream 0 has not been closed
-    program-junk: rank 0: the program gave a bad number on `fenced`
-        printed: {"step":1,"outputs":[{"dial":{"stream":0,"peer":2,"to":"10.0.0.1:1"}}]}
-        problem: there is no rank 2
-    program-junk: rank 0: the program gave a bad number on `fenced`
-        printed: {"step":1,"outputs":[{"get":{"rank":99}}]}
-        problem: there is no rank 99
-    program-junk: rank 0: the program gave a bad number on `fenced`
-        printed: {"step":1,"outputs":[{"post-receives":{"qp":0,"count":4000000000,"size":1}}]}
-        problem: qp 0 has over 65536 receives posted
+    bad-handle: rank 0: it opened stream 1, but odd numbers are for what is accepted
+    bad-handle: rank 0: it opened stream 4000000000, which is too high
+    bad-handle: rank 0: it opened stream 0, which has not been closed
+    bad-handle: rank 0: it named rank 2, and there is no such rank
+    bad-handle: rank 0: it named rank 99, and there is no such rank
+    bad-handle: rank 0: it used queue pair 0, which is not open
     program-junk: rank 0: the program flooded its output on `fenced`
     program-nondeterministic: rank 0: the program gave two answers on `fenced`
         one process: {"step":1,"outputs":[{"nonce":{"token":1}}]}
@@ -177,13 +176,21 @@ fn a_stalled_program_is_killed_with_its_children() {
     for stall in ["sleep 600 & echo $! >>pids; wait", "cat /dev/zero >&2"] {
         let script = Script::new(REUSABLE, stall);
         let result = script.load("patience = \"1s\"").sweep(1..2);
-        let cause = &result.scenarios[0].causes[0].cause;
-        assert!(
-            cause.starts_with("program-stalled: the program gave no answer within 1 s"),
-            "{cause}"
-        );
+        let why = &result.scenarios[0].unfinished.as_ref().unwrap().why;
+        assert!(why.contains("the program gave no answer within 1 s"), "{why}");
+        assert_eq!((result.passed, result.failed), (false, 0));
         script.assert_all_ended();
     }
+}
+
+#[test]
+fn a_programs_saved_runs_are_kept_only_on_request() {
+    let script = Script::new(REUSABLE, ":");
+    let scenario = script.load("");
+    let saved = sweep(&scenario, 0..2).run(|_| ControlFlow::Continue(()));
+    let kept = |sweep: Sweep| sweep.resume(saved.clone()).unwrap().progress().runs();
+    assert_eq!(kept(sweep(&scenario, 0..2)), 0);
+    assert_eq!(kept(sweep(&scenario, 0..2).trust_programs()), 2);
 }
 
 #[test]
@@ -191,7 +198,7 @@ fn a_program_that_does_not_greet_is_started_once() {
     let script = Script::new("usage: node", ":");
     insta::assert_snapshot!(script.load("").sweep(0..50), @r#"
     failed: 50 runs: 50 error
-    50 runs from seed 0: program-junk: the program printed something other than {"format":1} at launch
+    50 runs from seed 0: program-junk: rank 0: the program printed something other than {"format":1} at launch
     "#);
     assert_eq!(script.pids().len(), 1);
 }

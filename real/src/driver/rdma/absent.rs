@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use wireup_protocol::{Input, NetError, Output};
+use wireup_protocol::job::{DatagramRequest, QpRequest, Report};
+use wireup_protocol::{Input, NetError};
 
 use super::wakers::Woken;
 use crate::job::RdmaOptions;
 
+const ERROR: NetError = NetError::AddressNotAvailable;
+
 pub(super) struct Rdma {
-    pub(super) shortage: Option<String>,
+    pub(super) shortage: Option<Report>,
 }
 
 impl Rdma {
@@ -17,15 +20,24 @@ impl Rdma {
         Self { shortage: None }
     }
 
-    pub(super) fn perform<T>(&mut self, output: Output<T>, inputs: &mut VecDeque<Input<T>>) {
-        let error = NetError::AddressNotAvailable;
-        inputs.extend(match output {
-            Output::Bind { socket, .. } => {
-                Some(Input::DatagramBound { socket, address: Err(error) })
+    /// No queue pair ever opens, so there is nothing to do with one but to ask for it.
+    pub(super) fn qp_call<T>(&mut self, request: QpRequest, inputs: &mut VecDeque<Input<T>>) {
+        match request {
+            QpRequest::Listen { listener, .. } => {
+                inputs.push_back(Input::Bound { listener, port: Err(ERROR) })
             }
-            Output::CmListen { listener, .. } => Some(Input::Bound { listener, port: Err(error) }),
-            Output::CmConnect { qp, .. } => Some(Input::CmFailed { qp, error }),
-            _ => None,
-        });
+            QpRequest::Connect { qp, .. } => inputs.push_back(Input::CmFailed { qp, error: ERROR }),
+            _ => {}
+        }
+    }
+
+    pub(super) fn datagram_call<T>(
+        &mut self,
+        request: DatagramRequest,
+        inputs: &mut VecDeque<Input<T>>,
+    ) {
+        if let DatagramRequest::Bind { socket, .. } = request {
+            inputs.push_back(Input::DatagramBound { socket, address: Err(ERROR) });
+        }
     }
 }

@@ -135,6 +135,11 @@ impl Connection {
                 self.is_established || *done != Completion::ReceiveFailed(WorkError::Flushed)
             });
         if let Some(completion) = completion {
+            let is_acceptor = self.request.is_none();
+            if is_acceptor && !self.is_established && matches!(completion, Completion::Received(_))
+            {
+                self.id.notify_established();
+            }
             return Some(Input::Completion { qp, completion });
         }
         let farewell = self.farewell.take()?;
@@ -142,7 +147,11 @@ impl Connection {
         Some(match farewell {
             Farewell::Rejected(private) => Input::CmRejected { qp, private },
             Farewell::Failed(error) => Input::CmFailed { qp, error },
-            Farewell::Disconnected => Input::CmDisconnected { qp },
+            Farewell::Disconnected => {
+                // Until this end disconnects too, its work requests stay posted.
+                self.id.disconnect();
+                Input::CmDisconnected { qp }
+            }
         })
     }
 
@@ -153,7 +162,7 @@ impl Connection {
     }
 
     fn make_queues(&mut self) -> io::Result<()> {
-        self.queues = Some(QueuePair::new(&self.id, Service::Reliable, self.options.receives)?);
+        self.queues = Some(QueuePair::new(&self.id, Service::Reliable, self.params.receives)?);
         let mut early = std::mem::take(&mut self.early_receives).into_iter();
         early.try_for_each(|(count, size)| self.post_receives(count, size))
     }

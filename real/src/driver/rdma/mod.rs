@@ -11,7 +11,8 @@ use std::task::{Context, Waker};
 
 use rustix::io::Errno;
 
-use wireup_protocol::{Bytes, DatagramAddr, Input, ListenerId, Output, Port, QpId, SocketId};
+use wireup_protocol::job::{DatagramRequest, QpRequest, Report};
+use wireup_protocol::{Bytes, DatagramAddr, Input, ListenerId, Port, QpId, Reason, SocketId};
 use wireup_verbs::{Channel, Event, EventKind, Events, Id, IdKey, Service};
 
 use self::connection::Connection;
@@ -20,9 +21,8 @@ use super::wakers::{self, Woken};
 use crate::job::RdmaOptions;
 use crate::net::net_error;
 
+/// The most that Linux allows by default.
 const BACKLOG: i32 = 1024;
-/// InfiniBand pads private data, to a length that depends on the message.
-const MOST_PRIVATE: usize = 56;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Source {
@@ -40,8 +40,8 @@ pub(super) struct Rdma {
     connections: BTreeMap<QpId, Connection>,
     handles: BTreeMap<IdKey, QpId>,
     sockets: BTreeMap<SocketId, Datagrams>,
-    /// Memory could not be locked. That ends the job, since no protocol can mend it.
-    pub(super) shortage: Option<String>,
+    /// Memory could not be locked, or a queue was overfilled. That ends the job.
+    pub(super) shortage: Option<Report>,
 }
 
 impl Rdma {
@@ -59,16 +59,16 @@ impl Rdma {
     }
 
     /// Carries out a request. Answers that are known at once go to `inputs`.
-    pub(super) fn perform<T>(&mut self, output: Output<T>, inputs: &mut VecDeque<Input<T>>) {
-        match output {
-            Output::CmListen { listener, port } => {
+    pub(super) fn qp_call<T>(&mut self, request: QpRequest, inputs: &mut VecDeque<Input<T>>) {
+        match request {
+            QpRequest::Listen { listener, port } => {
                 let opened = self.listen(port);
                 let port = opened.as_ref().map(|id| id.addresses().0.port()).map_err(net_error);
                 inputs.push_back(Input::Bound { listener, port });
                 self.listeners.extend(opened.map(|id| (listener, id)));
             }
-            Output::CloseListener { listener } => _ = self.listeners.remove(&listener),
-            Output::CmConnect { qp, to, from, private, params, .. } => {
+            QpRequest::CloseListener { listener } => _ = self.listeners.remove(&listener),
+            QpRequest::Connect { qp, to, from, private, params, .. } => {
                 let id = self.bound(Service::Reliable, SocketAddr::new(from, 0));
                 match id.and_then(|id| id.resolve_address(to).map(|()| id)) {
                     Ok(id) => {
@@ -79,25 +79,32 @@ impl Rdma {
                     }
                 }
             }
-            Output::CmAccept { qp, private, params } => {
+            QpRequest::Accept { qp, private, params } => {
                 self.on_connection(qp, |connection| connection.accept(&private, params))
             }
-            Output::PostReceives { qp, count, size } => {
+            QpRequest::PostReceives { qp, count, size } => {
                 self.on_connection(qp, |connection| connection.post_receives(count, size))
             }
-            Output::PostSend { qp, bytes } => {
+            QpRequest::PostSend { qp, bytes } => {
                 self.on_connection(qp, |connection| connection.post_send(bytes))
             }
-            Output::CmReject { qp, private } => {
+            QpRequest::Reject { qp, private } => {
                 // If this fails, closing the identifier rejects the request too.
                 let _ = self.close(qp).map(|connection| connection.id.reject(&private));
             }
-            Output::CloseQp { qp } => {
-                inputs
-                    .retain(|input| !matches!(input, Input::CmFailed { qp: of, .. } if *of == qp));
+            QpRequest::Close { qp } => {
                 self.close(qp);
             }
-            Output::Bind { socket, ip, .. } => {
+        }
+    }
+
+    pub(super) fn datagram_call<T>(
+        &mut self,
+        request: DatagramRequest,
+        inputs: &mut VecDeque<Input<T>>,
+    ) {
+        match request {
+            DatagramRequest::Bind { socket, ip, .. } => {
                 let opened = self.channel().and_then(|channel| Datagrams::open(channel, ip));
                 let address = opened.as_ref().map(Datagrams::address).map_err(|error| {
                     self.note_shortage(error);
@@ -107,8 +114,7 @@ impl Rdma {
                 self.sockets.extend(opened.map(|opened| (socket, opened)));
                 self.wake(Source::Socket(socket));
             }
-            Output::SendTo { socket, to, bytes } => self.send_to(socket, to, &bytes),
-            _ => {}
+            DatagramRequest::SendTo { socket, to, bytes } => self.send_to(socket, to, &bytes),
         }
     }
 
@@ -137,8 +143,7 @@ impl Rdma {
         }
     }
 
-    fn dispatch<T>(&mut self, Event { id: key, kind, mut private }: Event) -> Option<Input<T>> {
-        private.truncate(MOST_PRIVATE);
+    fn dispatch<T>(&mut self, Event { id: key, kind, private }: Event) -> Option<Input<T>> {
         let private = Bytes::from(private);
         if let EventKind::Request(id) = kind {
             let (&listener, _) = self.listeners.iter().find(|(_, id)| id.key() == key)?;
@@ -173,7 +178,7 @@ impl Rdma {
         } else {
             Ipv4Addr::UNSPECIFIED.into()
         };
-        super::sockets::on_first_free(port, |port| {
+        self.options.ports.open(port, |port| {
             let id = self.bound(Service::Reliable, SocketAddr::new(everywhere, port))?;
             id.listen(BACKLOG).map(|()| id)
         })
@@ -205,10 +210,15 @@ impl Rdma {
     }
 
     fn note_shortage(&mut self, error: &io::Error) {
-        if is_shortage(error) {
+        if error.kind() == io::ErrorKind::QuotaExceeded {
+            let detail = error.to_string();
+            self.shortage = Some(Report::Violation { name: "bad-handle".into(), detail });
+        } else if is_shortage(error) {
             let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
             let limit = limit.map_or("none".to_owned(), |bytes| format!("{} KiB", bytes >> 10));
-            self.shortage = Some(format!("cannot lock memory for its buffers (limit: {limit})"));
+            let detail = format!("cannot lock memory for its buffers (limit: {limit})");
+            self.shortage =
+                Some(Report::Failed { peer: None, reason: Reason::LockedMemory, detail });
         }
     }
 

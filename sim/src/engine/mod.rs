@@ -1,0 +1,267 @@
+//! One run: the ranks, the faults and the strangers, as clients of one kernel.
+
+mod alarms;
+mod causes;
+mod census;
+mod client;
+mod ending;
+mod faults;
+mod fences;
+mod held;
+pub mod hosting;
+mod launcher;
+mod notes;
+mod numbers;
+mod process;
+mod ranks;
+mod site;
+mod stepping;
+mod strangers;
+
+use std::io;
+
+use wireup_protocol::job::RunResult;
+use wireup_protocol::{Input, Node, Rank};
+
+use self::alarms::Alarm;
+pub(crate) use self::census::Census;
+use self::faults::{ActiveFaults, Stage};
+use self::notes::Notes;
+use self::ranks::Ranks;
+use self::site::Site;
+pub(crate) use self::stepping::{Allowance, Step, Stepped, Steps, fault_name, replay};
+use self::strangers::Strangers;
+pub(crate) use crate::kernel::NO_TIME;
+use crate::kernel::{Choices, Event, Kernel, Misuse, Notice, Pipe, ProcessId};
+use crate::model::Model;
+use crate::model::faults::Effect;
+use crate::model::time::Micros;
+use crate::trace::{Sink, Trace};
+use crate::watchdog::Heartbeat;
+
+/// What a run is made of, whatever its protocol and engine.
+pub(crate) struct Run<'a, 't> {
+    pub(crate) model: &'a Model,
+    pub(crate) seed: u64,
+    pub(crate) trace: Option<Sink<'t>>,
+    pub(crate) heartbeat: &'a Heartbeat,
+    pub(crate) census: Option<&'a Census>,
+}
+
+/// The ranks are the kernel's first processes.
+fn process_of(rank: Rank) -> ProcessId {
+    ProcessId(rank.0)
+}
+
+/// For a process that is not an outsider.
+fn rank_of(process: ProcessId) -> Rank {
+    Rank(process.0)
+}
+
+pub(crate) struct World<'a, 't, N: Node, P: Pipe> {
+    site: Site<'a, 't, N::Timer, P>,
+    ranks: Ranks<'a, N>,
+    strangers: Strangers,
+    notes: Notes,
+    last_activity: Micros,
+}
+
+impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
+    /// Runs a job to its end, with every choice made by the seed.
+    pub(crate) fn run(config: &'a N::Config, run: Run<'a, 't>) -> io::Result<RunResult> {
+        let choices = Choices::by_seed(run.seed, (run.model.size() as usize).min(16).pow(2));
+        let mut world = Self::new(config, run, choices);
+        let elapsed = world.play();
+        ending::conclude(world, elapsed)
+    }
+
+    /// Faults are scheduled first, so that one at time 0 is in force before any rank starts.
+    fn new(config: &'a N::Config, run: Run<'a, 't>, choices: Choices) -> Self {
+        let Run { model, seed, trace, heartbeat, census } = run;
+        let mut kernel = Kernel::new(&model.topology, choices, model.size() as usize + 1);
+        for &host in &model.topology.rank_hosts {
+            kernel.cx.processes.spawn(Some(host));
+        }
+        let strangers = Strangers::new(kernel.cx.processes.spawn(None));
+        let faults = ActiveFaults::new(&model.faults, census);
+        let mut site = Site::new(model, kernel, faults, Trace::new(seed, trace));
+        let starts = site.arm_faults();
+        let ranks = Ranks::new(config, heartbeat, &mut site, starts);
+        Self { site, ranks, strangers, notes: Notes::default(), last_activity: 0 }
+    }
+
+    /// Returns how long the job took.
+    fn play(&mut self) -> Micros {
+        let limit = self.site.model.time_limit();
+        let mut done_at = None;
+        while !self.ranks.is_cut_short() {
+            if let Some(event) = self.site.timeline().pop_due() {
+                self.handle(event);
+                if P::IS_PROMPT && !self.site.has_just_triggered_a_fault() {
+                    self.flush();
+                }
+                continue;
+            }
+            self.flush();
+            let timeline = self.site.timeline();
+            done_at = self.ranks.verdict().is_done().then(|| done_at.unwrap_or(timeline.now()));
+            if (done_at.is_some() && timeline.has_settled()) || !timeline.advance(limit) {
+                break;
+            }
+        }
+        let timeline = &self.site.kernel.cx.timeline;
+        match done_at {
+            _ if self.ranks.is_cut_short() => timeline.now(),
+            Some(done_at) => done_at,
+            None if timeline.waiting().any(|event| self.site.is_live(event)) => limit,
+            None => self.last_activity,
+        }
+    }
+
+    /// Puts what the sockets have sent on the wire.
+    #[inline(always)]
+    fn flush(&mut self) {
+        let kernel = &mut self.site.kernel;
+        kernel.tcp.flush(&mut kernel.cx);
+        if kernel.cx.has_notices() {
+            self.take_notices();
+        }
+    }
+
+    #[inline(always)]
+    fn handle(&mut self, event: Event) {
+        if !self.site.is_live(&event) {
+            return self.site.alarms.discard(&event);
+        }
+        self.ranks.count_event();
+        self.last_activity = self.site.now();
+        if let Some(event) = self.site.kernel.handle(event) {
+            self.dispatch(event);
+        }
+        if self.site.kernel.cx.has_notices() {
+            self.take_notices();
+        }
+        self.ranks.test_invariants(false);
+    }
+
+    /// Gives an event to the client that it is for.
+    #[inline(always)]
+    fn dispatch(&mut self, event: Event) {
+        let rank = self.site.rank_woken_by(&event);
+        let site = &mut self.site;
+        if let Some(paused) = rank.filter(|&rank| self.ranks.is_paused(rank)) {
+            site.faults.strike_pauses(paused, site.kernel.cx.timeline.now());
+            return self.ranks.defer(paused, event);
+        }
+        match (event, rank) {
+            (Event::Ready(source), Some(rank)) => self.ranks.wake(site, rank, source),
+            (Event::Ready(source), None) => {
+                self.strangers.wake(&mut site.kernel, &mut self.notes, source)
+            }
+            (Event::Timer(id) | Event::Alarm(id), _) => match site.alarms.take(id) {
+                Alarm::Start(rank) => self.ranks.start(site, rank),
+                Alarm::Timer(rank, timer) => self.ranks.fire(site, rank, timer),
+                Alarm::Fenced(rank) => self.ranks.feed(site, rank, Input::Fenced),
+                Alarm::Turn(turn) => self.ranks.take_turn(site, turn),
+                Alarm::FaultStarts(index) => self.start_fault(index),
+                Alarm::FaultEnds(index) => self.end_fault(index),
+            },
+            _ => unreachable!("the kernel keeps its own events"),
+        }
+    }
+
+    fn take_notices(&mut self) {
+        for notice in self.site.kernel.cx.take_notices() {
+            match notice {
+                Notice::Found(flow, finding) => self.notes.set(flow, finding),
+                Notice::Cleared(flow) => self.notes.clear(flow),
+                Notice::Failed(flow) => self.notes.make_fatal(flow),
+                Notice::Struck(fault) => self.site.strike(fault),
+                // Nobody is to blame for what a stranger does.
+                Notice::Misused(process, misuse) => {
+                    if let Some(rank) = self.site.rank(process) {
+                        let (name, detail) = self.describe(misuse);
+                        self.ranks.violation(rank, name, detail);
+                    }
+                }
+            }
+        }
+    }
+
+    fn describe(&self, misuse: Misuse) -> (&'static str, String) {
+        match misuse {
+            Misuse::NoPostedReceive { receiver } => (
+                "no-posted-receive",
+                format!("it sent to {}, which had no receive posted", self.site.name(receiver)),
+            ),
+            Misuse::ReceiveTooSmall { receiver, len } => (
+                "receive-too-small",
+                format!(
+                    "it sent {len} bytes to {}, whose buffer is smaller",
+                    self.site.name(receiver)
+                ),
+            ),
+            Misuse::ResponderSentFirst => (
+                "responder-sent-first",
+                "it sent on an iWARP connection that it had accepted, before receiving anything"
+                    .into(),
+            ),
+        }
+    }
+
+    /// The rank that must get further before a fault can act on it.
+    fn rank_awaited_by(&self, fault: usize) -> Option<Rank> {
+        match self.site.model.faults[fault].effect {
+            // Of two things that are due in one instant, the start comes first.
+            Effect::Pause(rank) | Effect::Crash { rank, .. } => {
+                self.ranks.is_about_to_start(rank, self.site.now()).then_some(rank)
+            }
+            Effect::Stranger { rank, .. } => self.ranks.door(rank).is_none().then_some(rank),
+            _ => None,
+        }
+    }
+
+    fn start_fault(&mut self, index: usize) {
+        if self.site.faults.stage(index) == Stage::Over {
+            return;
+        } else if let Some(rank) = self.rank_awaited_by(index) {
+            return self.site.faults.wait_for(rank, index);
+        }
+        let site = &mut self.site;
+        site.set_fault_stage(index, Stage::Active);
+        match site.model.faults[index].effect {
+            Effect::Network(ref condition) => site.kernel.cx.fabric.impose(index, condition),
+            // With one rank, all of its connections; with more, those among them.
+            Effect::Reset(ref ranks) => site.kernel.reset(index, |owners| {
+                let is_listed = |owner: &&ProcessId| ranks.contains(&rank_of(**owner));
+                owners.iter().flatten().filter(is_listed).count() >= ranks.len().min(2)
+            }),
+            Effect::Pause(rank) => self.ranks.pause(rank),
+            Effect::Crash { rank, restart_after, silent } => {
+                self.ranks.crash(site, rank, index, restart_after, silent)
+            }
+            Effect::Stranger { rank, sends, count } => {
+                let door = self.ranks.door(rank).expect("the fault has waited for one");
+                let hello = self.ranks.foreign_hello(site, rank);
+                site.strike(index);
+                for _ in 0..count {
+                    self.strangers.visit(&mut site.kernel, (index, sends), (rank, door), &hello);
+                }
+            }
+            Effect::LateStart { .. } => unreachable!("a late start is never scheduled"),
+        }
+    }
+
+    fn end_fault(&mut self, index: usize) {
+        let site = &mut self.site;
+        if site.set_fault_stage(index, Stage::Over) != Stage::Active {
+            return;
+        }
+        match site.model.faults[index].effect {
+            Effect::Network(_) => site.kernel.cx.fabric.lift(index),
+            Effect::Pause(rank) => self.ranks.resume(site, rank),
+            Effect::Stranger { .. } => self.strangers.leave(&mut site.kernel, index),
+            _ => unreachable!("no other fault has an end"),
+        }
+    }
+}

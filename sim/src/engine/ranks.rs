@@ -1,0 +1,396 @@
+//! The ranks of a run: feeding their nodes, and carrying out what those ask.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use wireup_protocol::job::{Credits, Mailbox, RankHost, Report, Request, Turn, Verdict};
+use wireup_protocol::{Boot, Input, Invariant, Link, Node, Output, Rank, Reason};
+
+use super::alarms::Alarm;
+use super::client::{Client, Door};
+use super::fences::Fences;
+use super::held::Held;
+use super::launcher::{Exchange, tell_secret};
+use super::process::{Life, Process};
+use super::process_of;
+use super::site::Site;
+use crate::kernel::{Event, Pipe, Source};
+use crate::model::faults::Milestone;
+use crate::model::time::{Micros, micros};
+use crate::watchdog::{Heartbeat, Panic};
+
+pub(super) struct Ranks<'a, N: Node> {
+    config: &'a N::Config,
+    heartbeat: &'a Heartbeat,
+    processes: Vec<Process<N>>,
+    exchange: Exchange,
+    verdict: Verdict,
+    /// The protocol's own invariants that still hold. Each is reported once, since it mostly stays broken.
+    unbroken: Vec<Invariant<N>>,
+    mail: Mailbox<N::Timer>,
+    /// How many more events and inputs the run may take before it counts as a livelock.
+    budget: u64,
+    events_allowed: u64,
+    has_closed_a_listener: bool,
+}
+
+impl<N: Node + Clone> Clone for Ranks<'_, N> {
+    fn clone(&self) -> Self {
+        Self {
+            processes: self.processes.clone(),
+            exchange: self.exchange.clone(),
+            verdict: self.verdict.clone(),
+            unbroken: self.unbroken.clone(),
+            mail: Mailbox::default(),
+            ..*self
+        }
+    }
+}
+
+impl<'a, N: Node> Ranks<'a, N> {
+    /// Schedules each rank's start.
+    pub(super) fn new<P: Pipe>(
+        config: &'a N::Config,
+        heartbeat: &'a Heartbeat,
+        site: &mut Site<N::Timer, P>,
+        starts: Vec<Micros>,
+    ) -> Self {
+        let size = starts.len();
+        let mut processes = Vec::with_capacity(size);
+        for (rank, at) in (0..).map(Rank).zip(starts) {
+            processes.push(Process::due(rank, at));
+            site.schedule(at, Alarm::Start(rank));
+        }
+        Self {
+            config,
+            heartbeat,
+            processes,
+            exchange: Exchange::new(size),
+            verdict: Verdict::new(&site.model.workload),
+            unbroken: N::invariants(),
+            mail: Mailbox { outputs: Vec::with_capacity(size.min(64)), ..Mailbox::default() },
+            budget: site.model.event_budget,
+            events_allowed: site.model.event_budget,
+            has_closed_a_listener: false,
+        }
+    }
+
+    pub(super) fn config(&self) -> &'a N::Config {
+        self.config
+    }
+
+    pub(super) fn processes(&self) -> &[Process<N>] {
+        &self.processes
+    }
+
+    pub(super) fn exchange(&self) -> &Exchange {
+        &self.exchange
+    }
+
+    #[inline]
+    pub(super) fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    pub(super) fn into_parts(self) -> (Verdict, Vec<Process<N>>, Fences) {
+        (self.verdict, self.processes, self.exchange.fences)
+    }
+
+    pub(super) fn has_closed_a_listener(&self) -> bool {
+        self.has_closed_a_listener
+    }
+
+    #[inline(always)]
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.verdict.has_failed() || self.budget == 0
+    }
+
+    /// How many events it had taken when it was stopped as a livelock, if it was.
+    pub(super) fn livelock(&self) -> Option<u64> {
+        (self.budget == 0).then_some(self.events_allowed)
+    }
+
+    #[inline(always)]
+    pub(super) fn count_event(&mut self) {
+        self.budget = self.budget.saturating_sub(1);
+    }
+
+    pub(super) fn call_it_endless(&mut self) {
+        self.events_allowed -= self.budget;
+        self.budget = 0;
+    }
+
+    #[inline(always)]
+    pub(super) fn is_paused(&self, rank: Rank) -> bool {
+        self.processes[rank.index()].pauses > 0
+    }
+
+    pub(super) fn is_about_to_start(&self, rank: Rank, now: Micros) -> bool {
+        matches!(self.processes[rank.index()].life, Life::Due(at) if at <= now)
+            && !self.is_paused(rank)
+    }
+
+    pub(super) fn door(&self, rank: Rank) -> Option<Door> {
+        self.processes[rank.index()].client.door()
+    }
+
+    /// What the next rank of some other job would first send to this one.
+    pub(super) fn foreign_hello<P: Pipe>(&self, site: &Site<N::Timer, P>, target: Rank) -> Bytes {
+        let claimed = Rank((target.0 + 1) % site.model.size());
+        N::foreign_hello(self.config, claimed, &self.boot(site, target))
+    }
+
+    pub(super) fn violation(&mut self, rank: Rank, name: &'static str, detail: String) {
+        self.verdict.report(rank, Report::Violation { name: name.into(), detail });
+    }
+
+    pub(super) fn pause(&mut self, rank: Rank) {
+        self.processes[rank.index()].pauses += 1;
+    }
+
+    pub(super) fn defer(&mut self, rank: Rank, event: Event) {
+        self.processes[rank.index()].deferred.push(event);
+    }
+
+    /// If another pause still holds the rank, its events are deferred again.
+    pub(super) fn resume<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        let process = &mut self.processes[rank.index()];
+        process.pauses -= 1;
+        process.deferred.drain(..).for_each(|event| site.timeline().schedule(0, event));
+    }
+
+    /// A rank that has yet to start never does, unless it restarts.
+    pub(super) fn crash<P: Pipe>(
+        &mut self,
+        site: &mut Site<N::Timer, P>,
+        rank: Rank,
+        fault: usize,
+        restart_after: Option<Micros>,
+        loses_power: bool,
+    ) {
+        let process = &mut self.processes[rank.index()];
+        if matches!(process.life, Life::Crashed { .. }) {
+            return;
+        }
+        site.strike(fault);
+        process.life = Life::Crashed { at: site.now() };
+        process.killed_by = Some(fault);
+        process.client = Client::new(rank);
+        process.timers.clear();
+        site.alarms.cancel_those_of(rank);
+        process.deferred.drain(..).for_each(|event| site.alarms.discard(&event));
+        site.kernel.exit(process_of(rank), loses_power);
+        self.exchange.fences.forget(rank);
+        self.verdict.report(rank, Report::Crashed { restarts: restart_after.is_some() });
+        if let Some(after) = restart_after {
+            site.schedule(after, Alarm::Start(rank));
+        }
+    }
+
+    fn boot<P: Pipe>(&self, site: &Site<N::Timer, P>, rank: Rank) -> Boot {
+        let cx = &site.kernel.cx;
+        let machine = site.model.topology.machine(cx.processes.host(process_of(rank)));
+        let mut boot = Boot::new(rank, site.model.size(), machine.host.clone());
+        boot.incarnation = self.processes[rank.index()].incarnation;
+        boot.job = cx.choices.job_number().wrapping_add(machine.job_key);
+        boot.seed = cx.choices.seed_of(process_of(rank), boot.incarnation);
+        boot.open_files = machine.limits.open_files;
+        boot.fixed_addresses = site.model.fixed_addresses.clone();
+        boot
+    }
+
+    pub(super) fn start<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        site.release_waiting_faults(rank);
+        let process = &mut self.processes[rank.index()];
+        if matches!(process.life, Life::Crashed { .. }) {
+            process.incarnation += 1;
+            site.kernel.restart(process_of(rank));
+        }
+        site.trace.start(site.now(), rank);
+        let boot = self.boot(site, rank);
+        let start = || RankHost::start(self.config, &boot, &site.model.workload, &mut self.mail);
+        match self.heartbeat.watch(start) {
+            Ok(host) => self.processes[rank.index()].life = Life::Running(Held::new(host)),
+            Err(panic) => return self.panicked(rank, panic),
+        }
+        self.carry_out(site, rank);
+        self.drain(site, rank);
+    }
+
+    #[inline(always)]
+    pub(super) fn wake<P: Pipe>(
+        &mut self,
+        site: &mut Site<N::Timer, P>,
+        rank: Rank,
+        source: Source,
+    ) {
+        let Process { life: Life::Running(host), client, .. } = &mut self.processes[rank.index()]
+        else {
+            unreachable!("only a running process holds descriptors")
+        };
+        let (input, socket) = client.look(site, host.get(), source);
+        if let Some(input) = input {
+            self.feed(site, rank, input);
+        }
+        if let Some(socket) = socket {
+            site.kernel.tcp.rearm(&mut site.kernel.cx, socket);
+        }
+    }
+
+    pub(super) fn fire<P: Pipe>(
+        &mut self,
+        site: &mut Site<N::Timer, P>,
+        rank: Rank,
+        timer: N::Timer,
+    ) {
+        self.processes[rank.index()].timers.remove(&timer);
+        self.feed(site, rank, Input::Fired(timer));
+    }
+
+    pub(super) fn take_turn<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, turn: Turn) {
+        let Life::Running(host) = &mut self.processes[turn.from.index()].life else {
+            unreachable!("a crash cancels the turn")
+        };
+        host.get_mut().take_turn(turn, &mut self.mail);
+        self.drain(site, turn.from);
+    }
+
+    #[inline]
+    pub(super) fn feed<P: Pipe>(
+        &mut self,
+        site: &mut Site<N::Timer, P>,
+        rank: Rank,
+        input: Input<N::Timer>,
+    ) {
+        self.step(site, rank, input);
+        self.drain(site, rank);
+    }
+
+    /// Gives the node every input that follows at once from what it asked.
+    #[inline(always)]
+    fn drain<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        let Mailbox { answers, inputs, reports, .. } = &self.mail;
+        if !(answers.is_empty() && inputs.is_empty() && reports.is_empty()) {
+            self.follow_up(site, rank);
+        }
+    }
+
+    fn follow_up<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        while self.budget > 0
+            && let Some(input) = self.mail.next_input()
+        {
+            self.step(site, rank, input);
+        }
+        if !self.mail.reports.is_empty() {
+            self.pass_reports_on(rank);
+            if let Some(turn) = self.verdict.next_turn() {
+                site.schedule(0, Alarm::Turn(turn));
+            }
+        }
+    }
+
+    fn pass_reports_on(&mut self, rank: Rank) {
+        self.mail.reports.drain(..).for_each(|report| self.verdict.report(rank, report));
+    }
+
+    #[inline]
+    fn step<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank, input: Input<N::Timer>) {
+        let process = &mut self.processes[rank.index()];
+        // It may have panicked on an earlier input of this event.
+        let Life::Running(host) = &mut process.life else { return };
+        self.budget = self.budget.saturating_sub(1);
+        process.inputs_handled += 1;
+        site.trace.record(site.now(), Some(rank), &input);
+        match self.heartbeat.watch(|| host.get_mut().handle(input, &mut self.mail)) {
+            Ok(()) if self.mail.outputs.is_empty() => {}
+            Ok(()) => self.carry_out(site, rank),
+            Err(panic) => self.panicked(rank, panic),
+        }
+    }
+
+    fn panicked(&mut self, rank: Rank, Panic { place, text: detail }: Panic) {
+        self.processes[rank.index()].life = Life::Panicked;
+        self.verdict.report(rank, Report::Cause { name: place.into() });
+        self.violation(rank, "panic", detail.clone());
+        self.verdict.report(rank, Report::Failed { peer: None, reason: Reason::Crashed, detail });
+    }
+
+    fn carry_out<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        let Process { life: Life::Running(host), client, timers, incarnation, .. } =
+            &mut self.processes[rank.index()]
+        else {
+            unreachable!("it has just run")
+        };
+        let host = host.get_mut();
+        let mail = &mut self.mail;
+        let mut outputs = std::mem::take(&mut mail.outputs);
+        for output in &mut outputs {
+            site.trace.record(site.now(), Some(rank), output);
+            match output {
+                Output::Deliver { .. } => site.milestone(rank, Milestone::Deliver),
+                Output::CloseListener { .. } => self.has_closed_a_listener = true,
+                _ => {}
+            }
+            match host.admit(output, mail) {
+                None => {}
+                Some(Request::Stream(request)) => client.stream_call(site, mail, request),
+                Some(Request::Datagram(request)) => client.datagram_call(site, mail, request),
+                Some(Request::QueuePair(request)) => client.qp_call(site, mail, request),
+                Some(Request::Link { link, peer }) => client.set_link(site, mail, link, peer),
+                Some(Request::Exchange(request)) => self.exchange.serve(site, mail, rank, request),
+                Some(Request::Secret(request)) => {
+                    mail.answers.push_back(tell_secret(site, (rank, *incarnation), request))
+                }
+                Some(Request::SetTimer { timer, after }) => {
+                    let id = site.schedule(micros(after), Alarm::Timer(rank, timer.clone()));
+                    timers.insert(timer, id).into_iter().for_each(|old| site.alarms.cancel(old));
+                }
+                Some(Request::CancelTimer { timer }) => {
+                    timers.remove(&timer).into_iter().for_each(|old| site.alarms.cancel(old))
+                }
+            }
+        }
+        outputs.clear();
+        mail.outputs = outputs;
+    }
+
+    #[inline(always)]
+    pub(super) fn test_invariants(&mut self, at_end: bool) {
+        if !self.unbroken.is_empty() {
+            self.test_unbroken(at_end);
+        }
+    }
+
+    fn test_unbroken(&mut self, at_end: bool) {
+        let running = (0..).map(Rank).zip(&self.processes);
+        let nodes: BTreeMap<Rank, &N> =
+            running.filter_map(|(rank, process)| Some((rank, process.host()?.node()))).collect();
+        let mut broken = Vec::new();
+        self.unbroken.retain(|invariant| {
+            broken.push(match self.heartbeat.watch(|| invariant.test(&nodes, at_end)) {
+                Ok(Ok(())) => return true,
+                Ok(Err((rank, detail))) => (rank, invariant.name(), detail),
+                Err(panic) => (Rank(0), "panic", panic.text),
+            });
+            false
+        });
+        for (rank, name, detail) in broken {
+            self.violation(rank, name, detail);
+        }
+    }
+
+    /// Asks a node for its last words, and returns the credits that it counts.
+    pub(super) fn audit(&mut self, rank: Rank) -> Vec<(Link, Credits)> {
+        // A paused node has not seen what is waiting for it, so its account would mislead.
+        let is_awake = !self.is_paused(rank);
+        let is_done = self.verdict.is_done();
+        let Life::Running(host) = &mut self.processes[rank.index()].life else { return Vec::new() };
+        if is_done && is_awake {
+            host.get().report_leaks(&mut self.mail);
+        }
+        let audit = || host.get_mut().audit(!is_done && is_awake, &mut self.mail);
+        let credits = self.heartbeat.watch(audit).map_err(|panic| self.panicked(rank, panic));
+        self.pass_reports_on(rank);
+        credits.unwrap_or_default()
+    }
+}

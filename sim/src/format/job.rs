@@ -1,0 +1,108 @@
+//! From the `[workload]` and `[expect]` tables to what the protocol crate takes.
+
+use std::num::NonZeroUsize;
+
+use wireup_protocol::Rank;
+use wireup_protocol::job::{Expect, Pattern, Workload};
+
+use super::error::{Result, Under, at_most, fail};
+use super::spec::{ExpectSpec, PatternName, WorkloadSpec};
+
+const MAX_PAIRS: u64 = 1 << 25;
+const TURMOIL_RANKS: u32 = 10_000;
+const TURMOIL_PAIRS: usize = 100_000;
+const DEFAULT_DEGREE: u32 = 6;
+
+pub(super) fn rank(number: u32, size: u32) -> Result<Rank> {
+    if number >= size {
+        return fail(
+            format!("there is no rank {number}"),
+            format!("the job's ranks are 0 to {}", size - 1),
+        );
+    }
+    Ok(Rank(number))
+}
+
+pub(crate) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
+    let name = spec.pattern.unwrap_or(PatternName::AllToAll);
+    for (key, given, owner, owner_name) in [
+        ("pairs", spec.pairs.is_some(), PatternName::Pairs, "pairs"),
+        ("degree", spec.degree.is_some(), PatternName::Neighbours, "neighbours"),
+    ] {
+        if given && name != owner {
+            return fail(
+                format!("`{key}` has no effect with this pattern"),
+                format!("set pattern = \"{owner_name}\""),
+            )
+            .under(key);
+        }
+    }
+    let pattern = match name {
+        PatternName::AllToAll => Pattern::AllToAll,
+        PatternName::Ring => Pattern::Ring,
+        PatternName::Incast => Pattern::Incast,
+        PatternName::Neighbours => Pattern::Neighbours(spec.degree.unwrap_or(DEFAULT_DEGREE)),
+        PatternName::Pairs => Pattern::Pairs(pairs(spec, size).under("pairs")?),
+    };
+    count_pairs(spec, size.into())?;
+    let messages = spec
+        .messages
+        .as_ref()
+        .map_or(vec![8], |sizes| sizes.iter().map(|size| size.0 as usize).collect());
+    at_most(messages.len() as u64, Workload::MAX_ROUNDS as u64, "rounds").under("messages")?;
+    let workload = Workload::new(size, pattern, spec.order, messages)
+        .in_batches_of(spec.batch.unwrap_or(NonZeroUsize::MAX));
+    Ok(if spec.disconnect { workload.disconnecting() } else { workload })
+}
+
+/// How many pairs of sender and receiver there are at most, unless that is too many.
+pub(super) fn count_pairs(spec: &WorkloadSpec, size: u64) -> Result<u64> {
+    let count = match spec.pattern.unwrap_or(PatternName::AllToAll) {
+        PatternName::AllToAll => size * (size - 1),
+        PatternName::Ring | PatternName::Incast => size,
+        PatternName::Neighbours => {
+            size * u64::from(spec.degree.unwrap_or(DEFAULT_DEGREE)).min(size - 1)
+        }
+        PatternName::Pairs => spec.pairs.as_ref().map_or(0, Vec::len) as u64,
+    };
+    at_most(count, MAX_PAIRS, "pairs of sender and receiver").under("pattern").map(|()| count)
+}
+
+fn pairs(spec: &WorkloadSpec, size: u32) -> Result<Vec<(Rank, Rank)>> {
+    let Some(pairs) = &spec.pairs else {
+        return fail("the pattern `pairs` needs a list of pairs", "add pairs = [[0, 1]]");
+    };
+    let pair = |(index, pair): (usize, &Vec<u32>)| match **pair {
+        [from, to] => Ok((rank(from, size).under(index)?, rank(to, size).under(index)?)),
+        _ => fail("a pair is two ranks", "write [from, to]").under(index),
+    };
+    pairs.iter().enumerate().map(pair).collect()
+}
+
+/// The turmoil engine visits every socket of every rank at each instant.
+pub(crate) fn must_fit_turmoil(workload: &Workload) -> Result<()> {
+    let size = workload.size();
+    let pairs = || (0..size).map(|rank| workload.peers_of(Rank(rank)).len()).sum::<usize>();
+    if size <= TURMOIL_RANKS
+        && ((size as usize).pow(2) <= TURMOIL_PAIRS || pairs() <= TURMOIL_PAIRS)
+    {
+        return Ok(());
+    }
+    fail(
+        format!(
+            "the job is too large for the turmoil engine, which takes up to {TURMOIL_RANKS} ranks and {TURMOIL_PAIRS} pairs of sender and receiver"
+        ),
+        "use --engine fast, or write engine = \"fast\"",
+    )
+}
+
+pub(crate) fn expect(spec: &ExpectSpec) -> Expect {
+    let mut expect = Expect::default();
+    if !spec.outcome.is_empty() {
+        expect.outcomes.clone_from(&spec.outcome);
+    }
+    expect.links = spec.links;
+    expect.sometimes = spec.sometimes;
+    expect.violations = spec.violations.as_ref().map(|names| names.iter().cloned().collect());
+    expect
+}
