@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """usage: lab/doc_commands.py WIREUP [--update]
 
-Runs the commands that the README and docs/ show, each page in a fresh copy of the scenarios.
+Runs the commands that the README and docs/ show, each page in a fresh copy of their inputs.
 lab/own_protocols.py follows the two pages on users' own protocols.
 
 --update writes what the commands print into the pages.
 """
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -16,10 +17,33 @@ from pathlib import Path
 from manual import ROOT, Reader, run
 
 FOLLOWED_ELSEWHERE = ["own-protocols.md", "external.md"]
+INPUTS = ["scenarios", "cli/tests/sites", "examples/programs"]
+# The output of real software varies with what is installed: in its numbers, and in its order.
+HOSTED = re.compile(r" (run|sweep|report) \S+\.toml .*-- mpi")
+SEED = re.compile(r"--seed \d+")
 BY_CARGO = "cargo run --release --"
 
 
+def shape(text: str) -> set[str]:
+    return set(re.sub(r"\d+ runs?\b|\d+", "N", text).splitlines())
+
+
 class Manual(Reader):
+    # The one that the page's last sweep of a program has found.
+    seed = ""
+
+    def command(self, found: re.Match[str]) -> str:
+        command, shown = found.groups()
+        if not HOSTED.search(command):
+            return super().command(found)
+        fails = "FAILED" in shown or command.endswith("# fails")
+        printed = self.run(SEED.sub(self.seed, command), fails)
+        if replay := SEED.search(printed):
+            self.seed = replay[0]
+        if missing := shape(shown) - shape(printed) - {"..."}:
+            sys.exit(f"{printed}lacks these lines of the page: {missing}")
+        return found[0]
+
     def run(self, command: str, fails: bool) -> str:
         if not command.startswith(("cargo ", "lab/")) or command.startswith(BY_CARGO):
             return run(command.replace(BY_CARGO, "wireup"), self.folder, fails)
@@ -36,7 +60,8 @@ def main() -> None:
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         if page.name not in FOLLOWED_ELSEWHERE:
             with tempfile.TemporaryDirectory() as folder:
-                shutil.copytree(ROOT / "scenarios", Path(folder) / "scenarios")
+                for inputs in INPUTS:
+                    shutil.copytree(ROOT / inputs, Path(folder) / inputs)
                 Manual(Path(folder), "--update" in sys.argv).follow(page)
 
 

@@ -11,10 +11,10 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from network import Json, Network
+from open_mpi import OpenMpi
 from parity import RECORDINGS
 
 GUILTY = {
@@ -29,21 +29,7 @@ CAPTURES = (
     "ip -o addr",
     "ifconfig -a; route -n",
 )
-MPIRUN = (
-    "mpirun.openmpi --allow-run-as-root --bind-to none --mca pml ob1 --mca btl tcp,self"
-    " --mca oob_tcp_if_include mgmt0 --mca mpi_yield_when_idle 1 --mca rtc ^hwloc"
-    " --host node0,node1 -n 2"
-)
-# mpirun's remote shell. It gives each host a name of its own, or the ranks would count as local.
-SHELL = """#!/bin/sh
-host=$1
-shift
-exec ip netns exec {prefix}-$host unshare --uts sh -c "hostname $host; $*"
-"""
-LARGE_BYTES = 4 << 20
-# Counted from the end of MPI_Init. A job that works then needs a fraction of a second.
-HANG_AFTER_S = 8
-GIVE_UP_AFTER_S = 60
+FLAGS = "--mca pml ob1 --mca btl tcp,self --mca oob_tcp_if_include mgmt0 --host node0,node1 -n 2"
 
 
 def explain(wireup: str, network: Network, captures: Path) -> Json:
@@ -78,56 +64,19 @@ def suggested_flags(wireup: str, network: Network, work: Path) -> list[str]:
     return shlex.split(verdict["remedy"]["flags"])
 
 
-def start(network: Network, program: Path, work: Path, flags: list[str]) -> subprocess.Popen[str]:
-    """Returns once both ranks are past MPI_Init, so that a failed launch is not taken for a hang."""
-    shell = work / "shell"
-    shell.write_text(SHELL.format(prefix=network.prefix))
-    shell.chmod(0o755)
-    command = [*MPIRUN.split(), "--timeout", str(GIVE_UP_AFTER_S), *flags]
-    command += ["--mca", "plm_rsh_agent", str(shell), "--mca", "orte_tmpdir_base", str(work)]
-    command += [str(program), "/dev/null", "/dev/null", str(LARGE_BYTES)]
-    job = subprocess.Popen(
-        [shell, "node0", f"exec {shlex.join(command)}"],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    assert job.stdout
-    said: list[str] = []
-    while said.count("ready\n") < len(network.hosts):
-        said.append(job.stdout.readline())
-        if not said[-1]:
-            sys.exit(f"{network.recording.name}: Open MPI did not start\n{''.join(said)}")
-    return job
-
-
 def main(wireup: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "first_message")
-        source = Path(__file__).with_name("first_message.c")
-        subprocess.run(["mpicc.openmpi", "-O2", "-Wall", "-o", program, source], check=True)
+        mpi = OpenMpi(Path(folder))
         for number, name in enumerate(GUILTY):
-            network, work = Network(RECORDINGS / name, f"net{number}"), Path(folder, name)
+            network, work = Network(f"net{number}", RECORDINGS / name), Path(folder, name)
             network.build()
             work.mkdir()
-            flags = suggested_flags(wireup, network, work)
-
-            fixed = start(network, program, work, flags)
-            began = time.monotonic()
-            output, _ = fixed.communicate()
-            if fixed.returncode:
-                sys.exit(f"{name}: Open MPI failed with {shlex.join(flags)}\n{output}")
-            took = time.monotonic() - began
-
-            broken = start(network, program, work, recorded_flags(network))
-            try:
-                output, _ = broken.communicate(timeout=HANG_AFTER_S)
-                sys.exit(f"{name}: Open MPI ended without the fix, and did not hang\n{output}")
-            except subprocess.TimeoutExpired:
-                broken.terminate()
-                broken.communicate()
-            print(f"{name}: hangs, and with {shlex.join(flags)} finishes in {took:.1f} s")
+            fix = suggested_flags(wireup, network, work)
+            for flags, expected in [(fix, "connected"), (recorded_flags(network), "hang")]:
+                run = mpi.run(network, len(network.hosts), [*FLAGS.split(), *flags])
+                if (run.outcome, run.started) != (expected, True):
+                    sys.exit(f"{name}: with {shlex.join(flags)}, not {expected} but {run}")
+            print(f"{name}: hangs, and with {shlex.join(fix)} finishes")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-// usage: first_message START_LOCK END_LOCK [BYTES]
+// usage: first_message START_LOCK END_LOCK [BYTES [ROUNDS]]
 //
 // Open MPI's side of lab/wireup_time.py: every rank sends 4 bytes to every other. The barriers are
 // file locks, because an MPI barrier would itself make connections.
 //
-// With BYTES, for lab/explain.py, the pairs first take turns as they did in the recordings.
+// With BYTES, for lab/explain.py, the pairs first take turns as they did in the recordings. Those
+// had four rounds, which Open MPI needs to get to every one of eight rails.
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -46,7 +47,8 @@ int main(int argc, char **argv) {
     flock(start_lock, LOCK_SH);
     if (argc > 3) {
         exchange_in_turn(rank, size, 8);
-        exchange_in_turn(rank, size, atoi(argv[3]));
+        for (int rounds = argc > 4 ? atoi(argv[4]) : 1; rounds > 0; rounds--)
+            exchange_in_turn(rank, size, atoi(argv[3]));
     }
     long long start = now_ns();
     for (int peer = 0; peer < size; peer++) {

@@ -1,4 +1,4 @@
-"""Builds a recorded network out of namespaces, bridges, veth pairs and nftables rules."""
+"""Builds a network out of namespaces, bridges, veth pairs and nftables rules."""
 
 import json
 import subprocess
@@ -10,22 +10,14 @@ from typing import Any
 Json = dict[str, Any]
 SWITCH = "switch"
 RESET = "reject with tcp reset"
+FIREWALLS = Path(__file__).resolve().parent.parent / "sim/tests/firewalls"
 
 
 @dataclass
-class Network:
-    """The namespaces are never removed: they end with lab/isolated."""
+class Namespaces:
+    """One for each host. They are never removed: they end with lab/isolated."""
 
-    recording: Path
     prefix: str
-
-    def __post_init__(self) -> None:
-        self.observed: Json = self.read("observed.json")
-        self.hosts = sorted(path.name.split(".")[0] for path in self.recording.glob("*.addr.json"))
-
-    def read(self, name: str) -> Any:
-        path = self.recording / name
-        return json.loads(path.read_text()) if path.exists() else []
 
     def enter(self, host: str) -> list[str]:
         """The start of a command that runs on `host`."""
@@ -34,6 +26,36 @@ class Network:
     def run(self, host: str, command: str, lines: list[str] | None = None) -> str:
         script = "".join(f"{line}\n" for line in lines or [])
         return subprocess.check_output(self.enter(host) + command.split(), input=script, text=True)
+
+    def add_namespace(self, host: str, settings: list[str]) -> None:
+        subprocess.run(["ip", "netns", "add", f"{self.prefix}-{host}"], check=True)
+        lines = []
+        for setting in ["ipv6.conf.default.accept_dad=0", *settings]:
+            key, value = setting.split("=")
+            lines.append(f"echo {value} >/proc/sys/net/{key.replace('.', '/')}")
+        self.run(host, "sh -e", lines)
+
+    def await_carriers(self, host: str, names: set[str]) -> None:
+        for _ in range(300):
+            if names <= live(json.loads(self.run(host, "ip -j link"))):
+                return
+            time.sleep(0.2)
+        raise RuntimeError(f"the links of {self.prefix}-{host} did not come up")
+
+
+@dataclass
+class Network(Namespaces):
+    """One that was recorded."""
+
+    recording: Path
+
+    def __post_init__(self) -> None:
+        self.observed: Json = self.read("observed.json")
+        self.hosts = sorted(path.name.split(".")[0] for path in self.recording.glob("*.addr.json"))
+
+    def read(self, name: str) -> Any:
+        path = self.recording / name
+        return json.loads(path.read_text()) if path.exists() else []
 
     def build(self) -> None:
         self.add_namespace(SWITCH, ["ipv6.conf.default.disable_ipv6=1"])
@@ -56,15 +78,7 @@ class Network:
             chain = f"type filter hook input priority 0; {match} {verdict};"
             self.run(rule["host"], "nft -f -", [f"table inet lab {{ chain in {{ {chain} }}; }}"])
         for host in self.hosts:
-            self.await_recorded_carriers(host)
-
-    def add_namespace(self, host: str, settings: list[str]) -> None:
-        subprocess.run(["ip", "netns", "add", f"{self.prefix}-{host}"], check=True)
-        lines = []
-        for setting in ["ipv6.conf.default.accept_dad=0", *settings]:
-            key, value = setting.split("=")
-            lines.append(f"echo {value} >/proc/sys/net/{key.replace('.', '/')}")
-        self.run(host, "sh -e", lines)
+            self.await_carriers(host, live(self.read(f"{host}.addr.json")))
 
     def add_interfaces(self, host: str, interfaces: list[Json]) -> None:
         here, at_switch = ["link set lo up"], []
@@ -103,16 +117,53 @@ class Network:
         ]
         self.run(host, "ip -batch -", lines)
 
-    def await_recorded_carriers(self, host: str) -> None:
-        def live(interfaces: list[Json]) -> set[str]:
-            return {nic["ifname"] for nic in interfaces if nic["operstate"] == "UP"}
 
-        recorded = live(self.read(f"{host}.addr.json"))
-        for _ in range(300):
-            if recorded <= live(json.loads(self.run(host, "ip -j link"))):
-                return
-            time.sleep(0.2)
-        raise RuntimeError(f"{self.recording.name}: the links of {host} did not come up")
+@dataclass
+class Site(Namespaces):
+    """One of lab/sites.toml, which says what its keys mean."""
+
+    plan: Json
+
+    def __post_init__(self) -> None:
+        self.hosts = [f"node{number}" for number in range(self.plan.get("hosts", 2))]
+        self.switches: set[str] = set()
+
+    def build(self) -> None:
+        self.add_namespace(SWITCH, ["ipv6.conf.default.disable_ipv6=1"])
+        lax = ["ipv4.conf.all.rp_filter=0", "ipv4.conf.default.rp_filter=0"]
+        if "router" in self.plan:
+            self.add_namespace("router", ["ipv4.ip_forward=1", *lax])
+            self.plug_in("router", self.plan["router"]["nics"])
+        for number, host in enumerate(self.hosts, 11):
+            own = self.plan.get(host, {})
+            self.add_namespace(host, lax)
+            nics = own.get("nics", self.plan["nics"])
+            self.plug_in(host, [nic.replace("N/", f"{number}/") for nic in nics])
+            setup = [self.plan.get("setup", ""), own.get("setup", "")]
+            self.run(host, "sh -e", [f"N={number} FIREWALLS={FIREWALLS}", *setup])
+
+    def plug_in(self, host: str, nics: list[str]) -> None:
+        here, at_switch, cabled = ["link set lo up"], [], []
+        for position, (name, switch, *nets) in enumerate(nic.split() for nic in nics):
+            port = f"{host}-{position}"
+            if switch == "-":
+                here.append(f"link add {name} up type bridge")
+            else:
+                far_end = f"peer name {port} netns {self.prefix}-{SWITCH}"
+                here.append(f"link add {name} up type veth {far_end}")
+                if switch not in self.switches:
+                    at_switch.append(f"link add {switch} up type bridge mcast_snooping 0")
+                    self.switches.add(switch)
+                at_switch.append(f"link set {port} master {switch} up")
+                cabled.append(name)
+            here += [f"addr add {net} dev {name}" for net in nets]
+        self.run(host, "ip -batch -", here)
+        self.run(SWITCH, "ip -batch -", at_switch)
+        self.await_carriers(host, set(cabled))
+
+
+def live(interfaces: list[Json]) -> set[str]:
+    return {nic["ifname"] for nic in interfaces if nic["operstate"] == "UP"}
 
 
 def as_captured(nic: Json) -> Json:

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -62,10 +63,15 @@ def compare_languages(examples: Path) -> None:
     sweep = "sweep job.toml --seeds 0..100 --engine fast --profile racy"
     c, python = wireup("c", sweep, fails=True), wireup("python", sweep, fails=True)
     assert c["digest"] == python["digest"], "the C and Python examples act differently"
-    seed = c["failing_seeds"][0]
-    shrunk = wireup("c", f"shrink job.toml --engine fast --profile racy --seed {seed} --out s.toml")
-    assert shrunk["ranks"] == 2 and shrunk["faults"] <= 1, shrunk
-    assert wireup("c", "run s.toml", fails=True)["outcome"] == "hang"
+    sizes = []
+    for seed in c["failing_seeds"]:
+        shrink = f"shrink job.toml --engine fast --profile racy --seed {seed} --out {seed}.toml"
+        shrunk = wireup("c", shrink)
+        assert shrunk["ranks"] <= 3 and shrunk["faults"] <= 1, shrunk
+        assert wireup("c", f"run {seed}.toml", fails=True)["outcome"] == "hang"
+        sizes.append(shrunk["ranks"])
+    # Shrinking makes one change at a time, and a seed's pause may hit the race only with 3 ranks.
+    assert statistics.median(sizes) == 2, sizes
     assert wireup("c", "real job.toml --local")["link_count"] == 6
 
 

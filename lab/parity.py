@@ -40,7 +40,7 @@ def start(wireup: str, job: list[str], network: Network, work: Path) -> subproce
     for rank, host in enumerate(network.hosts):
         place = {"WIREUP_RANK": str(rank), "WIREUP_SIZE": str(len(network.hosts))}
         command = [*network.enter(host), wireup, "real", *job, "--rendezvous", "10.255.0.1:7010"]
-        command += ["--key-file", str(work / "key")]
+        command += ["--key-file", str(work / "key"), "--without-faults"]
         ranks.append(subprocess.Popen(command, env=os.environ | place, stdout=subprocess.PIPE))
     return ranks[0]
 
@@ -48,7 +48,7 @@ def start(wireup: str, job: list[str], network: Network, work: Path) -> subproce
 def main(wireup: str, *names: str) -> None:
     folders = [RECORDINGS / name for name in names] or sorted(RECORDINGS.glob("*/"))
     cases = [(folder, profile) for folder in folders if folder.is_dir() for profile in PROFILES]
-    networks = [Network(folder, f"net{number}") for number, (folder, _) in enumerate(cases)]
+    networks = [Network(f"net{number}", folder) for number, (folder, _) in enumerate(cases)]
     jobs = [[f"{folder}/scenario.toml", "--json", "--profile", name] for folder, name in cases]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(Network.build, networks))
