@@ -227,6 +227,8 @@ fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<Any
     job.deadline = file.deadline();
     job.interfaces = file.common().interfaces.clone();
     job.links_per_rail = file.common().links_per_rail;
+    job.env = file.env().map_err(bad)?;
+    job.env_by_host = file.env_by_host().map_err(bad)?;
     Ok(job)
 }
 

@@ -7,4 +7,7 @@ combine::families! {
     ompi::Ob1,
     mpich_v::MpichV,
     psm::Psm,
+    gloo::Gloo,
+    nccl::Nccl,
+    ucx::Ucx,
 }

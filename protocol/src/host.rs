@@ -1,17 +1,26 @@
-//! What a rank can learn about its own host: interfaces, addresses and routes.
+//! What a rank can learn about its own host: interfaces, addresses, routes, names and variables.
 
 #[doc(hidden)]
 pub mod capture;
+mod listing;
 mod lookup;
+mod names;
 mod route;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
 pub use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::listing::Listed;
 pub use self::lookup::{Query, Refusal, Routed};
+pub use self::names::{NameTable, Names};
 pub use self::route::{NextHop, Route, RouteKind, Rule, RuleAction, Table};
+use crate::Shared;
+
+/// Environment variables.
+pub type Env = BTreeMap<String, String>;
 
 /// A host as its own processes see it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +48,15 @@ pub struct Host {
     pub version: u16,
     /// The partition key of its RDMA ports.
     pub partition_key: u16,
+    /// What it calls itself, if that is not `name`.
+    #[serde(default)]
+    pub hostname: Option<String>,
+    /// What names resolve to on it.
+    #[serde(default)]
+    pub names: Names,
+    /// The variables that its ranks start with, as far as they concern wire-up.
+    #[serde(default)]
+    pub env: Shared<Env>,
 }
 
 /// A network interface.
@@ -67,6 +85,26 @@ pub struct Interface {
     /// The `rp_filter` in force, where that is known: 0 off, 1 strict, 2 loose.
     #[serde(default)]
     pub rp_filter: Option<u8>,
+    /// What kind of device it is.
+    #[serde(default)]
+    pub kind: DeviceKind,
+}
+
+/// The kinds of network device that software tells apart.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A card, or anything that looks like one.
+    #[default]
+    Plain,
+    /// A Linux bridge, whether or not one of its ports leads off the host.
+    Bridge,
+    /// A tunnel whose packets have no link-layer header.
+    Tun,
 }
 
 /// A port of an RDMA device.
@@ -178,7 +216,15 @@ impl Host {
             big_endian: false,
             version: 1,
             partition_key: 0xffff,
+            hostname: None,
+            names: Names::default(),
+            env: Shared::default(),
         }
+    }
+
+    /// An environment variable's value.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str)
     }
 
     /// The index of the interface that holds `ip`. Traffic to such an address never leaves the host.
@@ -207,6 +253,7 @@ impl Interface {
             rdma: None,
             index: None,
             rp_filter: None,
+            kind: DeviceKind::Plain,
         }
     }
 

@@ -22,6 +22,7 @@ pub mod settings;
 pub mod text;
 
 mod blocking;
+mod endpoint;
 mod error;
 mod families;
 mod family;
@@ -34,6 +35,8 @@ mod output;
 mod retime;
 mod secret;
 mod shared;
+mod store;
+mod stripes;
 mod tables;
 #[cfg(test)]
 mod testing;

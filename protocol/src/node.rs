@@ -38,6 +38,14 @@ pub trait Node: Sized {
         None
     }
 
+    /// The names that the node will [resolve](Host::resolve) on this host. A real run asks the
+    /// system for these before it starts. Of others it knows only `localhost` and the host's own, from
+    /// `/etc/hosts`.
+    fn names(config: &Self::Config, host: &Host) -> Vec<String> {
+        let _ = (config, host);
+        Vec::new()
+    }
+
     /// What must hold across ranks. One that a rank can check alone needs only [`Out::violation`].
     fn invariants() -> Vec<Invariant<Self>> {
         Vec::new()
@@ -67,7 +75,7 @@ pub struct Boot {
     pub seed: u64,
     /// How many descriptors the process may hold, if that is limited.
     pub open_files: Option<u32>,
-    /// The host's name, interfaces and routes.
+    /// The host's name, interfaces, routes and variables, and what names resolve to there.
     pub host: Shared<Host>,
     /// An address set aside for each rank, for protocols that have no address exchange.
     pub fixed_addresses: Shared<Vec<SocketAddr>>,

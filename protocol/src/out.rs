@@ -58,6 +58,13 @@ impl<T> Out<T> {
         listener
     }
 
+    /// See [`Output::ListenAt`].
+    pub fn listen_at(&mut self, ip: IpAddr, port: Port, backlog: u32) -> ListenerId {
+        let listener = ListenerId(self.listeners.take());
+        self.push(|| Output::ListenAt { listener, ip, port, backlog });
+        listener
+    }
+
     /// See [`Output::CloseListener`].
     pub fn close_listener(&mut self, listener: ListenerId) {
         self.listeners.give_back(listener.0);

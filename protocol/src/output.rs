@@ -289,6 +289,17 @@ pub enum Output<T> {
         /// A short fixed name.
         name: Cow<'static, str>,
     },
+    /// Listen for streams on one address of the host.
+    ListenAt {
+        /// The new handle.
+        listener: ListenerId,
+        /// The address.
+        ip: IpAddr,
+        /// Which port.
+        port: Port,
+        /// How many connections may wait to be accepted.
+        backlog: u32,
+    },
 }
 
 impl<T> Output<T> {

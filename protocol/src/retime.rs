@@ -55,6 +55,7 @@ impl<T> Output<T> {
     pub fn map_timer<U>(self, map: impl FnOnce(T) -> U) -> Output<U> {
         rebuild!(self, Output {
             Listen { listener port backlog }
+            ListenAt { listener ip port backlog }
             CloseListener { listener }
             Dial { stream peer to from }
             Write { stream bytes }

@@ -41,6 +41,9 @@ pub struct Common {
     pub connect_timeout: Option<Duration>,
     /// Whether all ranks run on one machine, and must make do with it.
     pub one_machine: bool,
+    /// Stands in for the port that the kernel would draw for a listener.
+    #[doc(hidden)]
+    pub drawn_port: Option<u16>,
 }
 
 impl Default for Common {
@@ -57,6 +60,7 @@ impl Default for Common {
             deadline: DEFAULT_DEADLINE,
             connect_timeout: None,
             one_machine: false,
+            drawn_port: None,
         }
     }
 }

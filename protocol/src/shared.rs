@@ -22,8 +22,8 @@ impl<T> Shared<T> {
 }
 
 impl<T: Clone> Shared<T> {
-    /// For settings that are still being read. Any other holder keeps the old value.
-    pub(crate) fn make_mut(&mut self) -> &mut T {
+    /// For a value that is still being put together. Any other holder keeps the old value.
+    pub fn make_mut(&mut self) -> &mut T {
         Arc::make_mut(&mut self.0)
     }
 }

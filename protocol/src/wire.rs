@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use bytes::{Buf, BufMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::Bytes;
+use crate::{Bytes, Out, StreamId};
 
 /// Bytes read from a stream and not yet decoded. Whole frames come out without a copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,6 +68,19 @@ impl Unread {
         Some(body.into())
     }
 
+    /// The next of what [`write_note`] has sent, once it is whole.
+    pub(crate) fn take_note<N: DeserializeOwned>(&mut self) -> Result<Option<N>, Malformed> {
+        const LONGEST: usize = 1 << 20;
+        let Some(len) = self.peek().map(|len| u32::from_be_bytes(len) as usize) else {
+            return Ok(None);
+        };
+        if len > LONGEST {
+            return Err(Malformed("an impossible length"));
+        }
+        let decoded = self.take_body(4, len).map(|body| postcard::from_bytes(&body));
+        decoded.transpose().map_err(|_| Malformed("an unknown message"))
+    }
+
     fn consume(&mut self, mut len: usize, mut each: impl FnMut(&[u8])) {
         self.len -= len;
         while len > 0 {
@@ -104,6 +119,21 @@ pub(crate) fn pieces(mut header: Vec<u8>, payload: Bytes) -> impl Iterator<Item 
         Some(payload)
     };
     std::iter::once(header.into()).chain(payload)
+}
+
+/// Plain data as bytes, where the original's layout does not matter.
+pub(crate) fn encode(data: &impl Serialize) -> Bytes {
+    postcard::to_allocvec(data).expect("it is plain data").into()
+}
+
+/// Such data behind its length.
+pub(crate) fn note(data: &impl Serialize) -> Bytes {
+    let body = encode(data);
+    [&(body.len() as u32).to_be_bytes()[..], &body].concat().into()
+}
+
+pub(crate) fn write_note<T>(stream: StreamId, data: &impl Serialize, out: &mut Out<T>) {
+    out.write(stream, note(data));
 }
 
 /// The pieces of a message as one.

@@ -1,8 +1,9 @@
 //! What is to be run.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wireup_protocol::host::{Host, Interface, is_link_local};
+use wireup_protocol::host::{Env, Host, Interface, is_link_local};
 use wireup_protocol::job::{Expect, Workload};
 use wireup_protocol::pairing::InterfaceFilter;
 use wireup_protocol::settings::{DEFAULT_DEADLINE, DEFAULT_TIME_LIMIT};
@@ -33,6 +34,10 @@ pub struct Job<N: Node> {
     pub slow_accept: Option<Duration>,
     /// The ports on which the ranks and the coordinator may listen.
     pub ports: Ports,
+    /// Variables for every host, over those of the rank's own process.
+    pub env: Env,
+    /// Likewise for single hosts, by name, over all others.
+    pub env_by_host: BTreeMap<String, Env>,
 }
 
 impl<N: Node> Job<N> {
@@ -49,6 +54,8 @@ impl<N: Node> Job<N> {
             drop_datagrams: 0.0,
             slow_accept: None,
             ports: Ports::ANY,
+            env: Env::new(),
+            env_by_host: BTreeMap::new(),
         }
     }
 

@@ -120,7 +120,12 @@ fn at_once<T>(bind: impl Future<Output = io::Result<T>>) -> io::Result<T> {
 impl Net for Simulated {
     type Stream = TcpStream;
 
-    fn listen(&self, port: u16, _backlog: u32) -> io::Result<Listener<TcpStream>> {
+    fn listen(
+        &self,
+        _ip: Option<IpAddr>,
+        port: u16,
+        _backlog: u32,
+    ) -> io::Result<Listener<TcpStream>> {
         let listener = at_once(TcpListener::bind(self.everywhere(port)))?;
         let local = SocketAddr::new(self.0, listener.local_addr()?.port());
         let incoming = stream::unfold(listener, move |listener| async move {

@@ -6,8 +6,8 @@ use wireup_sim::explain::{Confirmation, Observed};
 /// Of what a job that was to connect has printed.
 const LINES_SHOWN: usize = 12;
 
-pub(super) fn told(software: &str, confirmation: &Confirmation) -> Vec<String> {
-    let Confirmation { release, as_given, with_fix, agrees, .. } = confirmation;
+pub(super) fn told(confirmation: &Confirmation) -> Vec<String> {
+    let Confirmation { software, release, as_given, with_fix, agrees, .. } = confirmation;
     let verdict = match agrees {
         Some(true) => "AGREES",
         Some(false) => "DISAGREES",

@@ -15,6 +15,10 @@ pub(super) fn summary(alone: &LogsAlone) -> String {
     let software = alone.software;
     let mut lines = vec![if alone.shows_failure() {
         format!("{software}: the log shows that the job FAILED to connect.")
+    } else if alone.passed {
+        return format!(
+            "{software}: the log shows that all ranks CONNECTED as they started, and no failure to connect later.\n"
+        );
     } else {
         format!("{software}: CANNOT TELL from the log alone whether the job connects.")
     }];
@@ -29,18 +33,21 @@ pub(super) fn summary(alone: &LogsAlone) -> String {
 pub(super) fn told(all: &[Logged], verdicts: &BTreeMap<String, Verdict>) -> Vec<String> {
     let mut kinds: Vec<Vec<&Logged>> = Vec::new();
     for logged in all {
-        match kinds
-            .iter_mut()
-            .find(|kind| (kind[0].name, &kind[0].agreement) == (logged.name, &logged.agreement))
-        {
+        match kinds.iter_mut().find(|kind| {
+            (kind[0].name, kind[0].severity, &kind[0].agreement)
+                == (logged.name, logged.severity, &logged.agreement)
+        }) {
             Some(kind) => kind.push(logged),
             None => kinds.push(vec![logged]),
         }
     }
     // What only follows from a failure would bury it.
     let has_cause = all.iter().any(|it| it.severity == Severity::Failure);
-    kinds.retain(|kind| !has_cause || kind[0].severity != Severity::Aftermath);
-    let mut lines = Vec::new();
+    let follows =
+        |it: &Logged| has_cause && matches!(it.severity, Severity::Echo | Severity::Aftermath);
+    kinds.retain(|kind| !follows(kind[0]) && kind[0].severity != Severity::Success);
+    kinds.sort_by_key(|kind| kind[0].severity);
+    let (mut lines, mut has_hinted) = (Vec::new(), false);
     for kind in &kinds[..kinds.len().min(2 * SHOWN)] {
         let first = kind[0];
         let times: usize = kind.iter().map(|it| it.count).sum();
@@ -53,10 +60,23 @@ pub(super) fn told(all: &[Logged], verdicts: &BTreeMap<String, Verdict>) -> Vec<
         lines.extend(facts.map(|it| wrapped("      ", &it)));
         lines
             .extend((kind.len() > SHOWN).then(|| format!("      and {} more", kind.len() - SHOWN)));
-        lines.extend(agreement(first, verdicts).iter().map(|it| wrapped("    ", it)));
+        let hint = kind.iter().find_map(|it| it.hint.as_ref()).filter(|_| !has_hinted);
+        has_hinted |= hint.is_some();
+        lines.extend(hint.map(|hint| wrapped("    ", hint)));
+        if first.severity != Severity::Notice {
+            lines.extend(agreement(first, verdicts).iter().map(|it| wrapped("    ", it)));
+        }
     }
     let left = kinds.len().saturating_sub(2 * SHOWN);
     lines.extend((left > 0).then(|| format!("  and {left} more")));
+    let echoes = all
+        .iter()
+        .filter(|it| it.severity == Severity::Echo)
+        .map(|it| format!("{}:{}", it.file, it.line));
+    let echoes = Some(some_of(echoes)).filter(|echoes| !echoes.is_empty());
+    lines.extend(
+        echoes.map(|echoes| wrapped("  ", &format!("These only echo that failure: {echoes}."))),
+    );
     lines
 }
 
@@ -73,7 +93,13 @@ fn facts(logged: &Logged) -> String {
         named.peer.as_ref().map(|peer| format!("peer {peer}")),
         named.dialled.as_ref().map(|it| format!("dialled {}", address(it))),
         named.port.map(|port| format!("port {port}")),
-        named.source.as_ref().map(|it| format!("came from {}", address(it))),
+        named.source.as_ref().map(|it| {
+            format!(
+                "{} {}",
+                if logged.severity == Severity::Notice { "chose" } else { "came from" },
+                address(it)
+            )
+        }),
         known.map(|known| format!("expected {}", some_of(known.iter().map(address)))),
         named.error.as_ref().map(|error| format!("\"{error}\"")),
         named.subject.as_ref().map(|subject| format!("about `{subject}`")),

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::Serialize;
-use wireup_protocol::text::file_argument;
+use wireup_protocol::builtin::{advisors, stacks};
+use wireup_protocol::text::{file_argument, list};
 use wireup_sim::Engine;
 use wireup_sim::explain::{Answer, Explanation, Launch, LogsAlone, Question};
 
@@ -25,6 +26,7 @@ use crate::overwrite::{Kind, Overwrite};
 Examples:
   wireup explain hosts --mca btl_tcp_if_exclude lo,docker0
   wireup explain hosts -- mpirun -np 8 -H node0:4,node1:4 ./app
+  wireup explain hosts -- torchrun --nnodes 2 --master-addr node0 train.py
   wireup explain hosts slurm-1234.out
   pdsh -w 'node[0-3]' 'ip addr; ip route' | wireup explain -
 
@@ -33,7 +35,7 @@ pub(crate) struct ExplainArgs {
     /// A folder of captures, files of saved `ip` or `ifconfig` output, a job's log, - for stdin, or a scenario
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The job's mpirun command, which gives its hosts, ranks and settings
+    /// The job's mpirun, srun or torchrun command, which gives its hosts, ranks and settings
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
     /// An MCA parameter, as for mpirun
@@ -42,11 +44,13 @@ pub(crate) struct ExplainArgs {
     /// A file of MCA parameters, such as mca-params.conf
     #[arg(long, value_name = "FILE")]
     mca_file: Vec<PathBuf>,
-    /// Read neither OMPI_MCA_* nor ~/.openmpi/mca-params.conf
+    /// An environment variable of the ranks, on every host
+    #[arg(long, value_name = "KEY=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Read neither this shell's variables nor ~/.openmpi/mca-params.conf
     #[arg(long)]
     ignore_environment: bool,
-    /// ompi-1, ompi-2, ompi-4, ompi-5, ompi-5-weighted or all [default: the last three]
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help = profile_help())]
     profile: Vec<String>,
     /// The job's ranks on each host [default: 1]
     #[arg(long, value_name = "N")]
@@ -60,7 +64,7 @@ pub(crate) struct ExplainArgs {
     /// The ranks are started directly, as by srun
     #[arg(long, conflicts_with_all = ["mpirun_on", "command"])]
     no_mpirun: bool,
-    /// Also run the installed Open MPI on the captured network, with and without the fix
+    /// Also run the installed software on the captured network, with and without the fix
     #[arg(long)]
     confirm: bool,
     /// Save the inferred scenario, for `wireup run` and `wireup real`
@@ -74,6 +78,21 @@ pub(crate) struct ExplainArgs {
     /// Print one JSON object instead of a summary
     #[arg(long)]
     json: bool,
+}
+
+fn variable(word: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        word.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as KEY=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn profile_help() -> String {
+    let versions =
+        advisors().flat_map(|it| it.versions()).chain(stacks().flat_map(|it| it.versions()));
+    format!(
+        "{} or all [default: as the command, settings or log suggest, and else Open MPI's]",
+        list(versions.map(|it| it.profile))
+    )
 }
 
 #[derive(Serialize)]
@@ -117,7 +136,11 @@ fn tell_logs(args: &ExplainArgs, alone: &LogsAlone) -> Result<bool, Failure> {
     } else {
         print(&logs::summary(alone))?;
     }
-    if alone.shows_failure() { Ok(false) } else { Err(Failure::cannot_tell()) }
+    if alone.shows_failure() || alone.passed {
+        Ok(alone.passed)
+    } else {
+        Err(Failure::cannot_tell())
+    }
 }
 
 /// The program's arguments, with mpirun's `-mca` spelt as clap needs it.
@@ -138,6 +161,7 @@ impl ExplainArgs {
         question.paths = self.paths.iter().map(stdin).collect();
         question.mca = self.mca.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect();
         question.mca_files.clone_from(&self.mca_file);
+        question.env.clone_from(&self.env);
         if !self.ignore_environment {
             let text = |text: OsString| text.to_string_lossy().into_owned();
             question.environment =

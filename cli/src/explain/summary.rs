@@ -1,11 +1,11 @@
 //! An explanation, for an administrator at a terminal: the verdict and the line to paste come first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wireup_protocol::job::Outcome;
 use wireup_protocol::text::{count, list, some_of};
 use wireup_sim::explain::{
-    Class, Explanation, FailureKind, Onset, Pick, Remedy, Stage, Traffic, Verdict,
+    Class, Environment, Explanation, FailureKind, Onset, Pick, Remedy, Stage, Traffic, Verdict,
 };
 
 /// Longer lists are cut; `--json` has more.
@@ -14,41 +14,46 @@ const WIDTH: usize = 100;
 
 pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> String {
     let mut verdicts: Vec<&Verdict> = explanation.profiles.values().collect();
-    verdicts.sort_by_key(|verdict| verdict.connects());
+    verdicts.sort_by_key(|verdict| (verdict.connects(), verdict.software, &verdict.version));
+    verdicts.dedup();
     let advice = |verdict: &Verdict| advice(explanation, verdict);
     let mut lines = Vec::new();
     // Versions that fail in different ways often share their fix.
     for (_, shared) in grouped(&verdicts, advice) {
         let advised: Vec<&Verdict> =
             verdicts.iter().copied().filter(|it| advice(it) == shared).collect();
-        let headlines = grouped(&advised, headline).into_iter();
+        let headlines =
+            grouped(&advised, |verdict| (verdict.software, headline(verdict))).into_iter();
         lines.extend(
-            headlines
-                .map(|(versions, text)| format!("{} {versions}: {text}", explanation.software)),
+            headlines.map(|(versions, (software, text))| format!("{software} {versions}: {text}")),
         );
         lines.extend(shared);
     }
     if let Some(confirmation) = &explanation.confirmation {
         lines.push(String::new());
-        lines.extend(super::confirmation::told(explanation.software, confirmation));
+        lines.extend(super::confirmation::told(confirmation));
     }
     section(&mut lines, "But", explanation.caveats.iter().map(|it| wrapped("  - ", it)));
-    let causes = grouped(&verdicts, |verdict| verdict.cause.clone());
-    let label =
-        |versions: &str, of: usize| if of > 1 { format!(" ({versions})") } else { String::new() };
-    for (versions, cause) in &causes {
+    let causes = grouped(&verdicts, |verdict| (verdict.software, verdict.cause.clone()));
+    let is_mixed = verdicts.iter().any(|verdict| verdict.software != explanation.software);
+    let label = |software: &str, versions: &str, of: usize| match of {
+        _ if is_mixed => format!(" ({software} {versions})"),
+        2.. => format!(" ({versions})"),
+        _ => String::new(),
+    };
+    for (versions, (software, cause)) in &causes {
         section(
             &mut lines,
-            &format!("Why{}", label(versions, causes.len())),
+            &format!("Why{}", label(software, versions, causes.len())),
             cause.iter().map(|cause| wrapped("  ", cause)),
         );
     }
     section(&mut lines, "The log", super::logs::told(&explanation.logs, &explanation.profiles));
-    let pairs = grouped(&verdicts, |verdict| verdict.pairs.clone());
-    for (versions, picks) in &pairs {
+    let pairs = grouped(&verdicts, |verdict| (verdict.software, verdict.pairs.clone()));
+    for (versions, (software, picks)) in &pairs {
         section(
             &mut lines,
-            &format!("Pairs picked{}", label(versions, pairs.len())),
+            &format!("Pairs picked{}", label(software, versions, pairs.len())),
             cut(picked(picks)),
         );
     }
@@ -87,16 +92,21 @@ fn grouped<K: PartialEq>(verdicts: &[&Verdict], key: impl Fn(&Verdict) -> K) -> 
 }
 
 fn headline(verdict: &Verdict) -> String {
+    let stall = match verdict.stall_seconds.map(|seconds| (seconds + 30) / 60) {
+        None | Some(2) => "two minutes".to_owned(),
+        Some(minutes) => count(minutes, "minute"),
+    };
     let what = match verdict.kind {
         None => return "the job CONNECTS.".to_owned(),
         Some(FailureKind::Unknown) => return "CANNOT TELL whether the job connects.".to_owned(),
-        Some(FailureKind::Stall) if verdict.recovers => "STALLS for two minutes",
+        Some(FailureKind::Stall) if verdict.recovers => &format!("STALLS for {stall}"),
         Some(FailureKind::Hang) => "HANGS",
-        Some(FailureKind::Stall) => "STALLS for two minutes and then aborts",
+        Some(FailureKind::Stall) => &format!("STALLS for {stall} and then aborts"),
         Some(_) => "ABORTS",
     };
     let when = match verdict.when {
         _ if verdict.stage == Some(Stage::Launch) => " at launch",
+        _ if verdict.stage == Some(Stage::Rendezvous) => " before its ranks have met",
         _ if verdict.stage == Some(Stage::Init) => " as its ranks start",
         Some(Onset::LargeMessages) => ", only on large messages",
         Some(Onset::LaterMessages) => " on a large message or after a few small ones",
@@ -108,6 +118,7 @@ fn headline(verdict: &Verdict) -> String {
         .position(|&it| it == Outcome::Connected)
     {
         Some(lucky) => format!(" if {} sends first", verdict.between[1 - lucky]),
+        None if verdict.by_chance => " on some runs".to_owned(),
         None => String::new(),
     };
     // A name stands alone where several hosts share the blame.
@@ -142,7 +153,7 @@ fn advice(explanation: &Explanation, verdict: &Verdict) -> Vec<String> {
 
 fn fix(
     launcher: &str,
-    Remedy { flags, command, remove, rails, adds, open, admit, .. }: &Remedy,
+    Remedy { flags, command, remove, rails, adds, open, admit, environment, .. }: &Remedy,
 ) -> Vec<String> {
     let over = some_of(rails.iter().map(|ends| {
         let [own, peer] = ends.each_ref().map(|nic| nic.rsplit('/').next().unwrap_or(nic));
@@ -150,10 +161,11 @@ fn fix(
     }));
     let over = if over.is_empty() { over } else { format!(" over {over}") };
     let lead = format!("  Fix, simulated to connect{over}");
-    let mut lines = vec![match command {
-        Some(command) => format!("{lead}:\n\n    {command}\n"),
-        None if flags.is_empty() => format!("{lead}: run it with no --mca flag."),
-        None => {
+    let mut lines = vec![match (environment, command) {
+        (Some(environment), _) => variables(&lead, environment),
+        (_, Some(command)) => format!("{lead}:\n\n    {command}\n"),
+        _ if flags.is_empty() => format!("{lead}: run it with no --mca flag."),
+        _ => {
             format!("{lead}. Use instead of your own --mca flags:\n\n    {launcher} {flags} ...\n")
         }
     }];
@@ -183,6 +195,36 @@ fn fix(
         )
     }));
     lines
+}
+
+/// Hosts that get the same are told together.
+fn variables(
+    lead: &str,
+    Environment { all, by_host, replaces, or_in_etc_hosts, .. }: &Environment,
+) -> String {
+    let mut groups: BTreeMap<&Vec<String>, Vec<&String>> = BTreeMap::new();
+    by_host.iter().for_each(|(host, words)| groups.entry(words).or_default().push(host));
+    let own = groups
+        .into_iter()
+        .map(|(words, hosts)| format!("    export {}   # on {}", words.join(" "), some_of(hosts)));
+    let common = (!all.is_empty()).then(|| format!("    export {}", all.join(" ")));
+    let exports: Vec<String> = common.into_iter().chain(cut(own.collect())).collect();
+    if exports.is_empty() {
+        return format!("{lead}:");
+    }
+    let mut text =
+        format!("{lead}. Set in the environment of the ranks:\n\n{}\n", exports.join("\n"));
+    let commands = replaces.iter().filter(|it| it.source == "the command").map(|it| &it.key);
+    let names = list(commands);
+    if !names.is_empty() {
+        text += &format!("\n  The command sets {names}, so make the change there.");
+    }
+    if !or_in_etc_hosts.is_empty() {
+        let lines = or_in_etc_hosts.iter().map(|(host, line)| format!("    {line}   # on {host}"));
+        let lead = "  Or leave the interface unnamed, and make this the only line of /etc/hosts with the name";
+        text += &format!("\n{lead}:\n\n{}\n", cut(lines.collect()).join("\n"));
+    }
+    text
 }
 
 /// Broken pairs first. A pair that both sides pick is told once.

@@ -106,6 +106,7 @@ impl<'a> System<'a> {
     ) -> Result<Pid> {
         let view = self.cluster.host(origin.host);
         let mut env: BTreeMap<String, String> = self.hosts.environment();
+        env.extend(BTreeMap::clone(&view.host.env));
         env.extend(BTreeMap::clone(&self.job.starts[origin.program].env));
         let launch = Launch {
             namespaces: self.hosts.namespaces(&self.cluster, origin.host)?,

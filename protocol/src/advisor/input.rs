@@ -51,6 +51,8 @@ pub struct Command {
     pub environment: Vec<(String, String)>,
     /// The files of settings that it names, weakest first.
     pub files: Vec<PathBuf>,
+    /// The software that it starts, such as `PyTorch`, where the launcher shows that.
+    pub framework: Option<&'static str>,
     /// What else follows from it.
     pub findings: Vec<Finding>,
 }

@@ -4,10 +4,14 @@
 //! reads the software's settings, says what they make it do on a host, and spells changes to them.
 //! `explain` owns the network, the simulation and the search for a fix. Every sentence that an
 //! advisor returns is only ever shown.
+//!
+//! Software that each host sets for itself, through environment variables, registers a [`Stack`].
 
 mod input;
+pub mod launchers;
 mod log;
 mod plan;
+mod stack;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -15,21 +19,19 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 
 pub use self::input::{Command, Files, Given, Origin, Problem, Setting, Sources};
-pub use self::log::{Fact, LogPattern, LogPatterns, Severity};
+pub use self::log::{Fact, LogPattern, LogPatterns, Severity, odd_address};
 pub use self::plan::{Endpoints, Off, Plan};
+pub use self::stack::{Call, Calls, Edit, Layout, Seat, Stack, Wanted};
 use crate::host::IpNet;
 use crate::job::Outcome;
 
 /// Settings under the software's own names.
 pub type Values = BTreeMap<String, String>;
 
-/// The knowledge of one piece of software.
-pub trait Advisor: Sync {
+/// A piece of software that `explain` knows.
+pub trait Software: Sync {
     /// Such as `Open MPI`.
     fn software(&self) -> &'static str;
-
-    /// The program that starts its jobs, such as `mpirun`.
-    fn launcher(&self) -> &'static str;
 
     /// Oldest first.
     fn versions(&self) -> &'static [Version];
@@ -42,6 +44,16 @@ pub trait Advisor: Sync {
 
     /// What it prints when a job cannot connect.
     fn log_patterns(&self) -> LogPatterns;
+}
+
+/// Software with a launcher of its own, and one set of settings for the whole job.
+pub trait Advisor: Software {
+    /// The program that starts its jobs, such as `mpirun`.
+    fn launcher(&self) -> &'static str;
+
+    /// If the settings leave the ranks' traffic to other software, the name that they give it,
+    /// and what else follows.
+    fn hands_over<'a>(&self, values: &'a Values) -> Option<(&'a str, Vec<Finding>)>;
 
     /// Whether a file of this name is one that the software reads its settings from.
     fn is_settings_file(&self, name: &str) -> bool;
@@ -130,6 +142,8 @@ impl Trial {
 pub enum Stage {
     /// The launcher starts its daemons, and they call back.
     Launch,
+    /// The ranks meet at a server that one of them runs.
+    Rendezvous,
     /// The ranks set the library up, as in `MPI_Init`.
     Init,
     /// The ranks connect to each other.

@@ -34,6 +34,12 @@ macro_rules! families {
             [$($node::ADVISOR,)*].into_iter().flatten()
         }
 
+        /// The software that it knows besides, which takes its settings from the environment.
+        #[doc(hidden)]
+        pub fn stacks() -> impl Iterator<Item = &'static dyn $crate::advisor::Stack> + Clone {
+            [$($node::STACK,)*].into_iter().flatten()
+        }
+
         /// The configuration of a [`Builtin`] node.
         #[derive(Clone, Debug)]
         pub struct Settings {
@@ -141,6 +147,13 @@ macro_rules! families {
             fn links_per_rail(settings: &Shared<Settings>) -> Option<u32> {
                 $(if let Some(config) = settings.config_of::<$node>(&settings.$module) {
                     return $node::links_per_rail(&config);
+                })*
+                unreachable!("{NO_FAMILY}")
+            }
+
+            fn names(settings: &Shared<Settings>, host: &$crate::host::Host) -> Vec<String> {
+                $(if let Some(config) = settings.config_of::<$node>(&settings.$module) {
+                    return $node::names(&config, host);
                 })*
                 unreachable!("{NO_FAMILY}")
             }

@@ -11,7 +11,7 @@ pub use self::profile::{Profile, UnknownName};
 pub(crate) use self::profile::{Row, find, in_listed_order};
 pub use self::timer::Timer;
 pub(crate) use self::timer::TimerKind;
-use crate::advisor::Advisor;
+use crate::advisor::{Advisor, Stack};
 use crate::settings::{Common, SettingError, Table, Value};
 use crate::{Node, Shared};
 
@@ -34,6 +34,8 @@ pub(crate) trait Family:
     const TABLE: Option<Table> = None;
     /// What `wireup explain` knows of its software.
     const ADVISOR: Option<&dyn Advisor> = None;
+    /// The same for software that is set through environment variables.
+    const STACK: Option<&dyn Stack> = None;
 
     /// Takes one entry of that table, and translates it into `common` if others can use it too.
     fn set(

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Address, IpNet, NextHop, Rdma, RdmaKind, Route, RouteKind, Rule, Table};
+use super::{
+    Address, Env, IpNet, NameTable, NextHop, Rdma, RdmaKind, Route, RouteKind, Rule, Table,
+};
 
 /// A host's interfaces, routing, RDMA devices and limits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,15 @@ pub struct Capture {
     pub wireup: String,
     /// The host's name.
     pub host: String,
+    /// What it calls itself. None in a capture that did not look at its names.
+    #[serde(default)]
+    pub hostname: Option<String>,
+    /// What that name resolves to, and the names in its variables.
+    #[serde(default)]
+    pub names: NameTable,
+    /// Those of its variables that some stack's wire-up reads.
+    #[serde(default)]
+    pub env: Env,
     /// The processor's byte order.
     pub big_endian: bool,
     /// In the kernel's order.

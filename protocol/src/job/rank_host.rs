@@ -196,7 +196,11 @@ impl<N: Node> RankHost<N> {
         Ok(Some(match *output {
             Output::Listen { listener, port, backlog } => {
                 self.handles.listen(listener, Carrier::Streams)?;
-                Stream(StreamRequest::Listen { listener, port, backlog })
+                Stream(StreamRequest::Listen { listener, ip: None, port, backlog })
+            }
+            Output::ListenAt { listener, ip, port, backlog } => {
+                self.handles.listen(listener, Carrier::Streams)?;
+                Stream(StreamRequest::Listen { listener, ip: Some(ip), port, backlog })
             }
             Output::CmListen { listener, port } => {
                 self.handles.listen(listener, Carrier::QueuePairs)?;

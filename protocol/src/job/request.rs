@@ -38,7 +38,7 @@ pub enum Request<T> {
 #[derive(Debug)]
 #[repr(u8)]
 pub enum StreamRequest {
-    Listen { listener: ListenerId, port: Port, backlog: u32 },
+    Listen { listener: ListenerId, ip: Option<IpAddr>, port: Port, backlog: u32 },
     CloseListener { listener: ListenerId },
     Dial { stream: StreamId, peer: Rank, to: SocketAddr, from: Option<IpAddr> },
     Write { stream: StreamId, bytes: Bytes },

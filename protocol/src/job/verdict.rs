@@ -276,22 +276,29 @@ impl Verdict {
             None if self.is_done() => Outcome::Connected,
             None => Outcome::Hang,
         };
-        let mut waiting: Vec<(Rank, Option<(Rank, Awaited)>)> = Vec::new();
+        let mut waiting: Vec<(Rank, Option<Rank>, Option<Awaited>)> = Vec::new();
         if outcome == Outcome::Hang {
-            waiting.extend(in_stage(Stage::Starting).map(|rank| (rank, None)));
+            // A node that connects before it is ready says whom it waits for.
+            let diagnoses = self.warnings.values().flatten().filter(|it| it.diagnosis).rev();
+            let named: BTreeMap<Rank, Option<Rank>> =
+                diagnoses.map(|it| (it.rank, it.peer)).collect();
+            let starting = |rank| (rank, named.get(&rank).copied().flatten(), None);
+            waiting.extend(in_stage(Stage::Starting).map(starting));
             waiting.extend(
-                ending.awaited.iter().map(|&(rank, peer, awaited)| (rank, Some((peer, awaited)))),
+                ending
+                    .awaited
+                    .iter()
+                    .map(|&(rank, peer, awaited)| (rank, Some(peer), Some(awaited))),
             );
         }
-        let stuck = |&(rank, awaited): &(Rank, Option<(Rank, Awaited)>)| {
-            let peer = awaited.map(|(peer, _)| peer);
+        let stuck = |&(rank, peer, awaited): &(Rank, Option<Rank>, Option<Awaited>)| {
             let mut causes = cause(rank, peer);
             let warnings = self.warnings.get(&unordered(rank, peer)).into_iter().flatten();
             causes.extend(warnings.map(Warning::as_cause));
             Stuck {
                 rank,
                 peer,
-                detail: self.describe(awaited.map(|(_, what)| what)),
+                detail: self.describe(awaited),
                 cause: sentence(&causes),
                 causes,
                 process: None,

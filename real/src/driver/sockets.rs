@@ -59,8 +59,8 @@ impl<S: Net> Sockets<S> {
         inputs: &mut VecDeque<Input<T>>,
     ) {
         match request {
-            StreamRequest::Listen { listener, port, backlog } => {
-                let opened = self.ports.open(port, |port| self.net.listen(port, backlog));
+            StreamRequest::Listen { listener, ip, port, backlog } => {
+                let opened = self.ports.open(port, |port| self.net.listen(ip, port, backlog));
                 inputs.push_back(Input::Bound {
                     listener,
                     port: opened.as_ref().map(|opened| opened.port).map_err(net_error),

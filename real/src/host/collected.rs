@@ -1,13 +1,16 @@
 //! The file that `wireup collect` writes. `docs/collect.md` describes every key.
 
+use std::collections::BTreeSet;
+
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-use wireup_protocol::advisor::Advisor;
-use wireup_protocol::builtin::advisors;
+use wireup_protocol::Shared;
+use wireup_protocol::advisor::Software;
+use wireup_protocol::builtin::{advisors, stacks};
 use wireup_protocol::host::capture::{Capture, Installed, Limits, Link};
 use wireup_protocol::host::{Rdma, Route, Table};
 
-use super::{Details, ThisHost, ask_kernel, sysfs, tools};
+use super::{Details, ThisHost, ask_kernel, environment, sysfs, tools};
 use crate::Error;
 
 /// A host's interfaces, routing, firewall, RDMA devices and limits. As JSON, it is a capture for
@@ -18,7 +21,12 @@ pub struct Collected(Capture);
 impl Collected {
     /// Reads this host, and changes nothing. `name` stands in for its host name.
     pub fn read(name: Option<&str>) -> Result<Self, Error> {
-        let (ThisHost { host, .. }, Details { links, rules, odd_rules }) = ask_kernel()?;
+        let (ThisHost { mut host, .. }, Details { links, rules, odd_rules }) = ask_kernel()?;
+        let env = environment::variables();
+        host.env = Shared::new(env.clone());
+        let needed = stacks().flat_map(|stack| stack.names(&host));
+        let names =
+            environment::resolve(needed.chain([host.name.clone()]).collect::<BTreeSet<_>>());
         let is_plain = |route: &Route| route.table == Table::MAIN && route.from.is_none();
         let policy_routing = !host.routes.iter().all(is_plain);
         let rdma_ports = sysfs::rdma_ports(sysfs::RDMA_DEVICES.as_ref());
@@ -42,10 +50,16 @@ impl Collected {
                 name: it.name,
             }
         });
+        let all = advisors().map(|it| it as &dyn Software).chain(stacks().map(|it| it as _));
+        // A release matters only where it picks among profiles.
+        let versioned = all.filter(|software| software.versions().len() > 1);
         Ok(Self(Capture {
             format: Capture::FORMAT,
             wireup: env!("CARGO_PKG_VERSION").to_owned(),
-            host: name.map_or(host.name, str::to_owned),
+            host: name.unwrap_or(&host.name).to_owned(),
+            hostname: Some(host.name),
+            names,
+            env,
             big_endian: host.big_endian,
             interfaces: interfaces.collect(),
             routes,
@@ -56,7 +70,7 @@ impl Collected {
             firewall: Some(super::firewall::read()),
             #[cfg(not(target_os = "linux"))]
             firewall: None,
-            installed: advisors().filter_map(installed).collect(),
+            installed: versioned.filter_map(installed).collect(),
             rdma_ports,
             limits: Limits {
                 somaxconn: sysfs::value("/proc/sys/net/core/somaxconn"),
@@ -78,7 +92,7 @@ impl Collected {
     }
 }
 
-fn installed(advisor: &dyn Advisor) -> Option<Installed> {
+fn installed(advisor: &dyn Software) -> Option<Installed> {
     let release = advisor.installed(&|words| tools::run(words).ok())?;
     Some(Installed { software: advisor.software().to_owned(), release })
 }

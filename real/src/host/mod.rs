@@ -5,6 +5,7 @@ mod collected;
 mod devices;
 #[cfg(target_os = "linux")]
 mod dump;
+mod environment;
 #[cfg(target_os = "linux")]
 mod firewall;
 #[cfg(target_os = "linux")]
@@ -22,6 +23,7 @@ use std::net::IpAddr;
 use wireup_protocol::host::{Host, Interface, Rule};
 
 pub use self::collected::Collected;
+pub(crate) use self::environment::furnish;
 use crate::Error;
 
 pub(crate) struct ThisHost {

@@ -9,7 +9,7 @@ use netlink_packet_route::address::{AddressHeader, AddressHeaderFlags};
 use netlink_packet_route::link::{
     LinkAttribute, LinkExtentMask, LinkFlags, LinkHeader, LinkMessage,
 };
-use wireup_protocol::host::{Address, Interface, IpNet, Rule, is_link_local};
+use wireup_protocol::host::{Address, DeviceKind, Interface, IpNet, Rule, is_link_local};
 
 use super::dump::{Attributes, dump};
 use super::{Details, LinkDetails, ThisHost, routes, rules, sysfs};
@@ -99,6 +99,11 @@ fn interface(header: &LinkHeader, link: Attributes) -> Interface {
     interface.bond_member = flags.contains(LinkFlags::Port);
     // Netlink's routing family has no speeds.
     interface.speed = sysfs::speed(&interface.name).unwrap_or(Interface::UNKNOWN_SPEED);
+    interface.kind = match details(link, &BTreeMap::new()).kind.as_deref() {
+        Some("bridge") => DeviceKind::Bridge,
+        Some("tun" | "wireguard") if flags.contains(LinkFlags::Noarp) => DeviceKind::Tun,
+        _ => DeviceKind::Plain,
+    };
     interface
 }
 

@@ -21,7 +21,7 @@ use crate::clock::Clock;
 use crate::control::Up;
 use crate::driver::{self, Surroundings};
 use crate::error::cannot;
-use crate::host::ThisHost;
+use crate::host::{ThisHost, furnish};
 use crate::net::{Reservation, System, listen_on};
 use crate::record::{self, Log};
 use crate::{Error, RealResult, control};
@@ -168,11 +168,15 @@ async fn play<N: Node>(
     source: Source<'_>,
     patience: Duration,
 ) -> Result<(), Error> {
-    let ThisHost { host, scopes } =
+    let ThisHost { mut host, scopes } =
         if seat.loopback_only { ThisHost::loopback_only() } else { ThisHost::read()? };
     let (stream, welcome, clock, secret) = find_coordinator(&source, &seat, patience).await?;
     let coordinator = stream.peer_addr().map_or("its port".to_owned(), |it| it.to_string());
     let job = describe(&welcome.description, seat.size, seat.loopback_only)?;
+    let own =
+        host.name.split('.').take(1).chain([&*host.name]).filter_map(|it| job.env_by_host.get(it));
+    let given: Vec<_> = [&job.env].into_iter().chain(own).cloned().collect();
+    furnish(&mut host, given.into_iter(), |host| N::names(&job.config, host));
     let only = seat.loopback_only.then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
     let reservation =
         Reservation::new(only, job.ports).map_err(job.ports.cannot("reserve a port"))?;

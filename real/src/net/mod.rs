@@ -34,8 +34,13 @@ pub(crate) struct Datagrams {
 pub(crate) trait Net {
     type Stream: AsyncRead + AsyncWrite + Unpin;
 
-    /// With port 0 the system picks.
-    fn listen(&self, port: u16, backlog: u32) -> io::Result<Listener<Self::Stream>>;
+    /// With port 0 the system picks. With no address it listens on all.
+    fn listen(
+        &self,
+        ip: Option<IpAddr>,
+        port: u16,
+        backlog: u32,
+    ) -> io::Result<Listener<Self::Stream>>;
 
     /// Fails at once only where `connect` does.
     fn dial(&self, to: SocketAddr, from: Option<IpAddr>) -> io::Result<Dialling<Self::Stream>>;

@@ -57,8 +57,18 @@ fn bound(only: Option<IpAddr>, port: u16) -> io::Result<Socket> {
     Ok(socket)
 }
 
+fn bound_at(address: SocketAddr) -> io::Result<Socket> {
+    let socket = socket(address, Type::STREAM)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
 pub(crate) fn listen_on(only: Option<IpAddr>, port: u16, backlog: u32) -> io::Result<TcpListener> {
-    let socket = bound(only, port)?;
+    listening(bound(only, port)?, backlog)
+}
+
+fn listening(socket: Socket, backlog: u32) -> io::Result<TcpListener> {
     // Accepted streams inherit it.
     socket.set_tcp_nodelay(true)?;
     socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
@@ -112,8 +122,22 @@ impl System {
 impl Net for System {
     type Stream = TcpStream;
 
-    fn listen(&self, port: u16, backlog: u32) -> io::Result<Listener<TcpStream>> {
-        let listener = listen_on(self.only, port, backlog)?;
+    fn listen(
+        &self,
+        ip: Option<IpAddr>,
+        port: u16,
+        backlog: u32,
+    ) -> io::Result<Listener<TcpStream>> {
+        let listener = match ip {
+            // A job that keeps to loopback must open nothing else.
+            Some(ip) if self.only.is_some() && !ip.is_loopback() => {
+                Err(io::ErrorKind::AddrNotAvailable.into())
+            }
+            Some(ip) => {
+                listening(bound_at(scoped((ip, port).into(), self.scope_of(Some(ip))))?, backlog)
+            }
+            None => listen_on(self.only, port, backlog),
+        }?;
         let port = listener.local_addr()?.port();
         let incoming = stream::unfold((listener, false), async |(listener, failed)| {
             if failed {

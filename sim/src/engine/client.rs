@@ -91,8 +91,8 @@ impl Client {
         }
         let (tcp, cx) = (&mut site.kernel.tcp, &mut site.kernel.cx);
         match request {
-            StreamRequest::Listen { listener, port, backlog } => {
-                let port = tcp.listen(cx, (process, Fd(listener.0)), port, backlog);
+            StreamRequest::Listen { listener, ip, port, backlog } => {
+                let port = tcp.listen(cx, (process, Fd(listener.0)), (ip, port), backlog);
                 mail.inputs.push_back(Input::Bound { listener, port });
                 self.opened(site, listener, port.ok().map(Door::Streams));
             }

@@ -28,7 +28,7 @@ pub struct LogsAlone {
     pub format: u32,
     /// Such as `Open MPI`.
     pub software: &'static str,
-    /// Never true, since no message shows that a job connects.
+    /// Whether every rank says that it has finished its wire-up, and no message says otherwise.
     pub passed: bool,
     /// The messages.
     pub logs: Vec<Logged>,
@@ -37,8 +37,11 @@ pub struct LogsAlone {
 }
 
 impl LogsAlone {
-    pub(super) fn new(software: &'static str, logs: Vec<Logged>, warnings: Vec<String>) -> Self {
-        Self { format: Explanation::FORMAT, software, passed: false, logs, warnings }
+    /// `usual` is the software to name if no message is known.
+    pub(super) fn new(usual: &'static str, logs: Vec<Logged>, warnings: Vec<String>) -> Self {
+        let software = logs.iter().min_by_key(|it| it.severity).map_or(usual, |it| it.software);
+        let passed = super::logs::shows_success(&logs);
+        Self { format: Explanation::FORMAT, software, passed, logs, warnings }
     }
 
     /// Whether a message says that the job could not connect.
@@ -53,7 +56,7 @@ impl LogsAlone {
 pub struct Explanation {
     /// The version of this layout.
     pub format: u32,
-    /// Such as `Open MPI`.
+    /// That of the first profile that fails, or else of the first, such as `Open MPI`.
     pub software: &'static str,
     /// The program that starts its jobs, such as `mpirun`.
     pub launcher: &'static str,
@@ -73,7 +76,7 @@ pub struct Explanation {
     pub caveats: Vec<String>,
     /// The hosts, by likeness. The largest class is first.
     pub classes: Vec<Class>,
-    /// The MCA parameters that were applied.
+    /// The parameters and variables that were applied.
     pub settings: Vec<Setting>,
     /// What the input does not show, and what was taken instead.
     pub assumptions: Vec<String>,
@@ -118,6 +121,8 @@ impl Explanation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
+    /// Such as `Open MPI`.
+    pub software: &'static str,
     /// The version, in words.
     pub version: String,
     /// When, of two hosts, the one whose name sorts first sends first.
@@ -130,6 +135,14 @@ pub struct Verdict {
     pub stage: Option<Stage>,
     /// Whether the job goes on after its stall.
     pub recovers: bool,
+    /// How long its stall lasts, where that is not one time-out of a SYN.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_seconds: Option<u64>,
+    /// Whether it connects on some runs all the same.
+    pub by_chance: bool,
+    /// For a stack, the interface that each host's ranks are known by, if they find one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub chosen: BTreeMap<String, Option<String>>,
     /// What the ranks must send to meet it.
     pub when: Option<Onset>,
     /// Why it fails, or why that cannot be told.
@@ -148,6 +161,7 @@ pub struct Verdict {
     /// or as a scenario numbers them.
     pub links: Vec<LinkInfo>,
     /// The complete settings to use instead of the given ones. None if none are needed or none help.
+    /// For a stack, the variables to set on every host.
     pub fix: Option<BTreeMap<String, String>>,
     /// What the fix takes and gives.
     pub remedy: Option<Remedy>,
@@ -155,8 +169,12 @@ pub struct Verdict {
 
 impl Verdict {
     /// That of a job that connects, with no links yet.
-    pub(super) fn new(version: &str, between: [String; 2]) -> Self {
+    pub(super) fn new(software: &'static str, version: &str, between: [String; 2]) -> Self {
         Self {
+            software,
+            stall_seconds: None,
+            by_chance: false,
+            chosen: BTreeMap::new(),
             version: version.to_owned(),
             outcome: Outcome::Connected,
             reverse_outcome: Outcome::Connected,
@@ -191,7 +209,7 @@ impl Verdict {
             stage: Some(stage),
             when: (stage == Stage::Messages).then_some(Onset::FirstMessage),
             cause: Some(cause),
-            ..Self::new(&later.version, later.between.clone())
+            ..Self::new(later.software, &later.version, later.between.clone())
         }
     }
 
@@ -253,7 +271,7 @@ pub struct Pick {
 }
 
 /// How to apply a fix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Remedy {
     /// The flags for `mpirun`, quoted for a shell. They replace the given `--mca` flags.
@@ -270,6 +288,23 @@ pub struct Remedy {
     pub open: Option<OpenPorts>,
     /// What else the firewalls must first let in.
     pub admit: Option<Admit>,
+    /// For a stack, what to set in place of flags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+}
+
+/// A fix in environment variables.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Environment {
+    /// Those for every host, as words for a shell.
+    pub all: Vec<String>,
+    /// Those that differ, likewise, by host.
+    pub by_host: BTreeMap<String, Vec<String>>,
+    /// The settings that these take the place of.
+    pub replaces: Vec<Setting>,
+    /// A line for some hosts' `/etc/hosts`. Together they do as well as the stack's own variables.
+    pub or_in_etc_hosts: BTreeMap<String, String>,
 }
 
 /// Traffic that firewalls must let in, whatever its port.
@@ -314,7 +349,7 @@ pub struct Class {
     pub differences: Vec<String>,
 }
 
-/// An MCA parameter and where it came from.
+/// A parameter or a variable, and where it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Setting {

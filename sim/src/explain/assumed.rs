@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use wireup_protocol::advisor::Advisor;
+use wireup_protocol::advisor::Software;
 use wireup_protocol::host::capture::Link;
 use wireup_protocol::host::{Address, IpNet, Table};
 use wireup_protocol::text::{count, some_of};
@@ -172,7 +172,7 @@ fn unread_firewalls(captured: &[&Captured], notes: &mut Notes) {
 }
 
 /// Says which verdict is that of the release on the hosts.
-pub(super) fn of_releases(advisor: &dyn Advisor, captured: &[Captured], notes: &mut Notes) {
+pub(super) fn of_releases(advisor: &dyn Software, captured: &[Captured], notes: &mut Notes) {
     let software = advisor.software();
     let mut hosts: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for Captured { capture, .. } in captured {

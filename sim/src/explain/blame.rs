@@ -9,8 +9,9 @@ use wireup_protocol::job::{HostInterface, Outcome, RunResult};
 use wireup_protocol::text::some_of;
 
 use super::Pick;
-use super::bench::{Bench, Opening};
+use super::bench::Opening;
 use super::dial::{Dial, Problem, holder};
+use super::ground::Ground;
 use super::notes::quoted;
 use super::picks::Picks;
 use crate::model::fabric::{Blocker, DoubtfulRule, HostId, Nic, Obstacle, Topology};
@@ -58,7 +59,7 @@ pub(super) fn ports(range: &RangeInclusive<u16>, are_set: bool) -> String {
 }
 
 /// A firewall's rule that is not understood, and that a dial of `own` meets.
-pub(super) fn doubt(bench: &Bench, rule: DoubtfulRule, own: HostId, dial: &Dial) -> Doubt {
+pub(super) fn doubt(bench: &Ground, rule: DoubtfulRule, own: HostId, dial: &Dial) -> Doubt {
     let machine = bench.topology.machine(rule.host);
     let own = bench.cluster.name(own);
     Doubt {

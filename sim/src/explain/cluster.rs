@@ -61,7 +61,7 @@ impl Cluster {
         notes: &mut Notes,
     ) -> Result<Self> {
         let refuse = |what: &str| {
-            let only = format!("only {}'s TCP transport can be explained", advisor.software());
+            let only = "only software that connects over TCP can be explained";
             let problem = format!("{} is about {what}, and {only}", path.display());
             fail(problem, "`wireup run` says why any scenario fails")
         };
@@ -101,7 +101,7 @@ impl Cluster {
     }
 
     pub(super) fn from_captures(
-        captured: Vec<Captured>,
+        captured: &[Captured],
         question: &Question,
         command: &Command,
         notes: &mut Notes,
@@ -143,7 +143,7 @@ impl Cluster {
             Self::new(Arc::new(topology), ranks_on, placement.ranks, !placement.is_local, head);
         let knows_routes = captured.iter().all(|host| host.has_routes);
         let cluster = Self { gateway, made_up, knows_routes, ..cluster };
-        assumed::of_captures(&cluster, &captured, notes);
+        assumed::of_captures(&cluster, captured, notes);
         assumed::of_cluster(&cluster, question, notes);
         Ok(cluster)
     }
@@ -207,19 +207,21 @@ impl Cluster {
     pub(super) fn scenario_under(&self, setup: &Setup) -> Result<Scenario> {
         let mut spec = match &self.written {
             Some((_, scenario)) => scenario.to_spec(),
-            None => self.described(),
+            None => self.described(&self.topology),
         };
         let (_, settings) = setup.plan.settings(None);
         spec.protocol.name = setup.version.protocol.to_owned();
         spec.protocol.profile = Some(setup.version.profile.to_owned());
+        spec.protocol.settings.clear();
         spec.protocol.mca = settings.into_iter().map(|(key, value)| (key, value.into())).collect();
         // They were written for another profile or other settings.
         spec.expect = ExpectSpec::default();
         Scenario::compile(spec, &Protocols::new())
     }
 
-    fn described(&self) -> Spec {
-        let mut hosts: Vec<_> = self.topology.machines.iter().map(describe::host).collect();
+    /// `topology` is the cluster's, perhaps in another order.
+    pub(super) fn described(&self, topology: &Topology) -> Spec {
+        let mut hosts: Vec<_> = topology.machines.iter().map(describe::host).collect();
         if self.hosts.len() == 1 {
             hosts[0].ranks = Some(2);
         }
@@ -230,6 +232,7 @@ impl Cluster {
             engine: Engine::default(),
             time_limit: Some(Span(TIME_LIMIT)),
             protocol: ProtocolSpec::default(),
+            env: Default::default(),
             workload: WorkloadSpec {
                 pattern: (self.hosts.len() > MOST_IN_ALL_TO_ALL).then_some(PatternName::Ring),
                 order: Order::InTurn,
@@ -237,7 +240,7 @@ impl Cluster {
                 ..WorkloadSpec::default()
             },
             network: NetworkSpec {
-                segments: Some(describe::segments(&self.topology)),
+                segments: Some(describe::segments(topology)),
                 ..NetworkSpec::default()
             },
             hosts,

@@ -93,9 +93,10 @@ impl Dial {
             _ if own != peer && fabric.topology.holder_on(own, self.to.ip()).is_some() => {
                 return Err(Problem::StaysHome);
             }
-            _ if is_link_local(self.to.ip()) => {
-                return refuse(Problem::LinkLocal, NetError::InvalidArgument);
-            }
+            _ if is_link_local(self.to.ip()) => match bound.filter(|&it| is_link_local(it)) {
+                Some(source) => source,
+                None => return refuse(Problem::LinkLocal, NetError::InvalidArgument),
+            },
             Err((error, obstacle)) => return refuse(Problem::Stopped(obstacle), error),
             Ok(source) if fabric.topology.holder_on(own, source).is_none() && bound.is_some() => {
                 return refuse(Problem::UnusableSource, NetError::AddressNotAvailable);

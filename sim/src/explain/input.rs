@@ -5,17 +5,20 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use wireup_protocol::advisor::{
-    Advisor, Command, Files, Finding, Given, Problem, Sources, Version,
+    Advisor, Command, Doubt, Files, Finding, Given, LogPatterns, Problem, Sources, Version,
+    launchers,
 };
+use wireup_protocol::builtin::stacks;
 use wireup_protocol::text::some_of;
 
 use super::cluster::Cluster;
+use super::logs::{Found, all_patterns};
 use super::notes::{Notes, quoted};
-use super::{Question, assumed};
-use crate::format::capture::{self, Gathered};
+use super::{Launch, Question};
+use crate::format::capture::{self, Captured, Gathered};
 use crate::format::error::{Result, ScenarioError, fail};
 use crate::format::file::read_bytes;
-use crate::format::logs::{self, Log};
+use crate::format::logs;
 
 /// A command is far shorter.
 const MOST_COMMAND_BYTES: usize = 1 << 16;
@@ -23,11 +26,16 @@ const MOST_COMMAND_BYTES: usize = 1 << 16;
 pub(super) struct Input<'a> {
     question: &'a Question,
     advisor: &'static dyn Advisor,
+    patterns: Vec<LogPatterns>,
     /// The launcher's words, from the question or from a file. They may be none.
     pub(super) command: Vec<String>,
-    read_command: Command,
-    settings_files: Vec<PathBuf>,
-    pub(super) logs: Vec<(PathBuf, Log)>,
+    pub(super) read_command: Command,
+    pub(super) settings_files: Vec<PathBuf>,
+    pub(super) logs: Vec<Found>,
+    /// Empty for a scenario.
+    pub(super) captured: Vec<Captured>,
+    /// The lines of other files that set something, none of which was applied.
+    pub(super) unapplied: Vec<Sighting>,
     /// Every file that has been read.
     opened: RefCell<Vec<PathBuf>>,
 }
@@ -37,9 +45,30 @@ pub(super) struct Input<'a> {
 struct Sightings {
     /// Files that hold a launcher's command and nothing else.
     commands: Vec<(PathBuf, Vec<String>)>,
-    /// The first line of each other file that sets something.
-    settings: Vec<(PathBuf, usize, String)>,
-    logs: Vec<(PathBuf, Log)>,
+    /// The first line of each file that sets something, for each piece of software.
+    settings: Vec<Sighting>,
+    logs: Vec<Found>,
+}
+
+/// A line that sets something.
+pub(super) struct Sighting {
+    pub(super) software: &'static str,
+    path: PathBuf,
+    number: usize,
+    line: String,
+}
+
+impl Sighting {
+    /// `how` says how to give such settings, and `word` finds them.
+    pub(super) fn doubt(&self, how: &str, word: &str) -> Doubt {
+        let Self { path, number, line, .. } = self;
+        let reason = format!(
+            "Line {number} of {} sets something that was not applied: {line}. Give settings with {how}, and the job's command after --, and take the line out.",
+            path.display()
+        );
+        let command = format!("grep -ni {word} {}", quoted(&path.to_string_lossy()));
+        Doubt { reason, command, cuts_both_ways: false }
+    }
 }
 
 impl<'a> Input<'a> {
@@ -52,10 +81,13 @@ impl<'a> Input<'a> {
         let mut input = Self {
             question,
             advisor,
+            patterns: all_patterns(),
             command: question.command.clone(),
             read_command: Command::default(),
             settings_files: Vec::new(),
             logs: Vec::new(),
+            captured: Vec::new(),
+            unapplied: Vec::new(),
             opened: RefCell::default(),
         };
         let all = question.paths.iter().map(PathBuf::as_path);
@@ -80,8 +112,12 @@ impl<'a> Input<'a> {
                     return Ok((input, None));
                 }
                 input.take_command(notes)?;
-                assumed::of_releases(advisor, &gathered.hosts, notes);
-                Cluster::from_captures(gathered.hosts, question, &input.read_command, notes)?
+                let mut question = question.clone();
+                if !input.command.is_empty() && !input.is_advisors_command() {
+                    question.launch = Launch::Direct;
+                }
+                input.captured = gathered.hosts;
+                Cluster::from_captures(&input.captured, &question, &input.read_command, notes)?
             }
         };
         input.settings_files.extend(named.into_iter().map(Path::to_owned));
@@ -89,6 +125,11 @@ impl<'a> Input<'a> {
         input.settings_files.extend(input.read_command.files.iter().cloned());
         input.opened.get_mut().extend(cluster.written.iter().flat_map(|it| it.1.files()).cloned());
         Ok((input, Some(cluster)))
+    }
+
+    /// Whether the advisor's own launcher starts the job.
+    pub(super) fn is_advisors_command(&self) -> bool {
+        self.advisor.is_command(&self.command) && !launchers::is_command(&self.command)
     }
 
     fn is_settings_file(&self, path: &Path) -> bool {
@@ -102,14 +143,11 @@ impl<'a> Input<'a> {
         let mut gathered =
             capture::gather(paths, &mut |path, text| self.look_at(path, text, &mut seen))?;
         self.logs = std::mem::take(&mut seen.logs);
-        let logs: BTreeSet<&PathBuf> = self.logs.iter().map(|(path, _)| path).collect();
+        let logs: BTreeSet<&PathBuf> = self.logs.iter().map(|found| &found.path).collect();
         gathered.files.extend(gathered.others.extract_if(.., |path| logs.contains(path)));
-        for (path, _) in self.logs.iter().filter(|(_, log)| log.messages.is_empty()) {
-            let software = self.advisor.software();
-            notes.warn(format!(
-                "{} has no known message of {software}; a job that hangs often prints none",
-                path.display()
-            ));
+        for Found { path, .. } in self.logs.iter().filter(|it| it.log.messages.is_empty()) {
+            let path = path.display();
+            notes.warn(format!("{path} has no known message; a job that hangs often prints none"));
         }
         let question = self.question;
         let named = question.paths.iter().chain(&question.mca_files);
@@ -122,7 +160,7 @@ impl<'a> Input<'a> {
         {
             notes.assume(format!("The job is started by the command in {}.", path.display()));
             self.command.clone_from(words);
-            seen.settings.retain(|(other, ..)| other != path);
+            seen.settings.retain(|other| other.path != *path);
             gathered.others.retain(|other| other != path);
         }
         let is_used = |path: &PathBuf| {
@@ -131,13 +169,13 @@ impl<'a> Input<'a> {
                 // The question's own command takes the place of one in a file.
                 || (!question.command.is_empty() && seen.commands.iter().any(|it| it.0 == *path))
         };
-        if let Some((path, number, line)) = seen.settings.iter().find(|it| !is_used(&it.0)) {
-            let reason = format!(
-                "Line {number} of {} sets something that was not applied: {line}. Give settings with --mca or --mca-file, and the job's command after --, and take the line out.",
-                path.display()
-            );
-            notes.doubt(reason, format!("grep -ni mca {}", quoted(&path.to_string_lossy())));
-        }
+        let env_files = gathered.hosts.iter().flat_map(|host| &host.identity.env_files);
+        let env_files: BTreeSet<&PathBuf> = env_files.map(|(path, _)| path).collect();
+        let is_applied = |it: &Sighting| {
+            is_used(&it.path)
+                || (it.software != self.advisor.software() && env_files.contains(&it.path))
+        };
+        let unapplied = seen.settings.into_iter().filter(|it| !is_applied(it)).collect();
         if let Some(folder) = gathered.inner_folders.iter().find(|folder| !is_named(folder)) {
             let reason = format!(
                 "The captures in {} were not read. Name that folder too, or move it away.",
@@ -149,6 +187,7 @@ impl<'a> Input<'a> {
             notes.warn(format!("{} has no capture from {host}, only: {said}", path.display()));
         }
         note_passed_over(gathered.others.iter().filter(|path| !is_used(path)), notes);
+        self.unapplied = unapplied;
         self.opened.get_mut().append(&mut gathered.files);
         self.opened.get_mut().extend(seen.commands.into_iter().map(|(path, _)| path));
         Ok(gathered)
@@ -164,23 +203,46 @@ impl<'a> Input<'a> {
             let joined = text.replace("\\\n", " ");
             let lines = joined.lines().filter_map(shlex::split).filter(|words| !words.is_empty());
             if let [words] = &*lines.take(2).collect::<Vec<_>>()
-                && self.advisor.is_command(words)
+                && (self.advisor.is_command(words) || launchers::is_command(words))
             {
                 seen.commands.push((path.to_owned(), words.clone()));
             }
         }
-        let log = logs::read(text, self.advisor.log_patterns());
-        let log = log.map_err(|error| error.in_file(Some(path), ""))?;
+        let mut found = Vec::new();
+        for &patterns in &self.patterns {
+            let log = logs::read(text, patterns).map_err(|error| error.in_file(Some(path), ""))?;
+            found.push(Found { path: path.to_owned(), patterns, log });
+        }
         // A message may suggest a setting.
-        let is_setting =
-            |&(number, line): &_| self.advisor.holds_setting(line) && !log.has_message_at(number);
-        let sets = (1..).zip(text.lines()).find(is_setting);
-        let shown = |line: &str| line.trim().chars().take(100).collect();
-        seen.settings.extend(sets.map(|(number, line)| (path.to_owned(), number, shown(line))));
-        let is_log = !log.messages.is_empty()
-            || (is_named_as_log(path) && self.question.paths.iter().any(|it| it == path));
-        seen.logs.extend(is_log.then(|| (path.to_owned(), log)));
-        Ok(is_log)
+        let is_message = |number| found.iter().any(|it| it.log.has_message_at(number));
+        let mut sight = |software, sets: &dyn Fn(&str) -> bool| {
+            let first =
+                (1..).zip(text.lines()).find(|&(number, line)| sets(line) && !is_message(number));
+            seen.settings.extend(first.map(|(number, line)| Sighting {
+                software,
+                path: path.to_owned(),
+                number,
+                line: line.trim().chars().take(100).collect(),
+            }));
+        };
+        sight(self.advisor.software(), &|line| self.advisor.holds_setting(line));
+        for stack in stacks().filter(|stack| text.contains(stack.prefix())) {
+            let own = stack.variables().iter().filter(|name| name.starts_with(stack.prefix()));
+            let sets = |line: &str| {
+                own.clone().any(|name| line.split(name).skip(1).any(|rest| rest.starts_with('=')))
+            };
+            sight(stack.software(), &|line| !line.trim_start().starts_with('#') && sets(line));
+        }
+        let is_said_to_be =
+            is_named_as_log(path) && self.question.paths.iter().any(|it| it == path);
+        let has_message = found.iter().any(|it| !it.log.messages.is_empty());
+        if has_message {
+            found.retain(|it| !it.log.messages.is_empty());
+        } else {
+            found.truncate(usize::from(is_said_to_be));
+        }
+        seen.logs.append(&mut found);
+        Ok(has_message || is_said_to_be)
     }
 
     fn take_command(&mut self, notes: &mut Notes) -> Result<()> {
@@ -189,19 +251,25 @@ impl<'a> Input<'a> {
             self.command = shlex::split(line).unwrap_or_else(|| vec![line.clone()]);
         }
         let Some(first) = self.command.first() else { return Ok(()) };
-        if !self.advisor.is_command(&self.command) {
+        self.read_command = if self.is_advisors_command() {
+            self.advisor.read_command(&self.command, self)?
+        } else if launchers::is_command(&self.command) {
+            launchers::read(&self.command, self)?
+        } else {
             let launcher = self.advisor.launcher();
             return fail(
-                format!("the command runs `{first}`, and only that of {launcher} can be read"),
-                "for srun, give --ranks, --ranks-per-host and --no-mpirun instead",
+                format!(
+                    "the command runs `{first}`, and only those of {launcher}, srun and torchrun can be read"
+                ),
+                "give --ranks, --ranks-per-host and --env instead",
             );
-        }
-        self.read_command = self.advisor.read_command(&self.command, self)?;
+        };
         for finding in &self.read_command.findings {
             match finding {
                 Finding::Doubt(doubt) => notes.doubts.push(doubt.clone()),
                 Finding::Caveat(sentence) => notes.caveat(sentence),
-                other => unreachable!("a command gives only doubts and caveats, and not {other:?}"),
+                Finding::Assumption(sentence) => notes.assume(sentence),
+                other => unreachable!("a command does not give {other:?}"),
             }
         }
         Ok(())
@@ -217,7 +285,13 @@ impl<'a> Input<'a> {
             home: question.home.as_deref().filter(|_| scenario.is_none()),
             scenario,
             paths: self.settings_files.clone(),
-            environment: question.environment.iter().chain(&command.environment).cloned().collect(),
+            environment: question
+                .environment
+                .iter()
+                .chain(&command.environment)
+                .chain(&question.env)
+                .cloned()
+                .collect(),
             flags: command.flags.iter().filter(is_kept).chain(&question.mca).cloned().collect(),
             files: self,
         };

@@ -2,12 +2,12 @@
 //! an all-to-all, and no simulation.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use wireup_protocol::advisor::Doubt;
+use wireup_protocol::advisor::{Doubt, Version};
 use wireup_protocol::text::{count, some_of};
 
 use super::Verdict;
-use super::bench::Setup;
 use super::cluster::Cluster;
 use super::notes::Notes;
 use crate::model::fabric::Limits;
@@ -46,21 +46,29 @@ fn shortage(cluster: &Cluster, need: u64, limit: fn(Limits) -> Option<u32>) -> O
     }
 }
 
+/// What the limits turn on, of a version with its settings.
+pub(super) struct Habits {
+    pub(super) version: Version,
+    pub(super) shares_memory: bool,
+    /// The least and the greatest that a rank may have asked for.
+    pub(super) backlog: RangeInclusive<u32>,
+}
+
 /// Warns of each. If a captured limit on descriptors is too low, all rests on who talks to whom.
 pub(super) fn exhausted(
     cluster: &Cluster,
-    setup: &Setup,
+    habits: &Habits,
     verdict: &Verdict,
     notes: &mut Notes,
 ) -> Option<Doubt> {
     let per_host = u64::from(cluster.job.ranks_per_host);
-    let peers = cluster.ranks.saturating_sub(if setup.plan.shares_memory() { per_host } else { 1 });
+    let peers = cluster.ranks.saturating_sub(if habits.shares_memory { per_host } else { 1 });
     let links = links_per_peer(verdict);
     let connections = peers * links;
     let job =
         format!("with {} and {} to each peer", count(cluster.ranks, "rank"), count(links, "link"));
     let mut warn = |sentence: Option<String>| {
-        sentence.into_iter().for_each(|it| notes.warn_under(setup.version, it))
+        sentence.into_iter().for_each(|it| notes.warn_under(habits.version, it))
     };
 
     let files = connections + OWN_FILES;
@@ -73,7 +81,7 @@ pub(super) fn exhausted(
     warn(shortage(cluster, ports, |limits| limits.ephemeral_ports).map(|Shortage { words, .. }| {
         format!("ephemeral ports could run out: {job}, a host needs up to {ports} on each address, and {words}; widen net.ipv4.ip_local_port_range")
     }));
-    let overflow = backlog(cluster, setup, connections);
+    let overflow = backlog(cluster, habits, connections);
     warn(overflow.map(|why| format!("the listen backlog could overflow: {job}, up to {connections} dials reach a rank at once, and {why}")));
 
     // A scenario says who talks to whom, and is run.
@@ -88,9 +96,9 @@ pub(super) fn exhausted(
 }
 
 /// Why so many dials at once could overflow a rank's backlog.
-fn backlog(cluster: &Cluster, setup: &Setup, dials: u64) -> Option<String> {
+fn backlog(cluster: &Cluster, habits: &Habits, dials: u64) -> Option<String> {
     let written = cluster.written.as_ref().and_then(|it| it.1.model.protocol.common.backlog);
-    let (least, most) = written.map_or(setup.plan.backlog().into_inner(), |it| (it, it));
+    let (least, most) = written.map_or(habits.backlog.clone().into_inner(), |it| (it, it));
     match shortage(cluster, dials.min(most.into()), |limits| limits.somaxconn) {
         Some(Shortage { words, .. }) => Some(format!("{words}; net.core.somaxconn raises it as far as {most}")),
         None if dials > most.into() => {

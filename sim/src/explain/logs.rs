@@ -1,11 +1,12 @@
 //! What the job's logs say, and whether that agrees with the verdicts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
-use wireup_protocol::advisor::{LogPattern, Severity};
+use wireup_protocol::advisor::{LogPattern, LogPatterns, Severity};
+use wireup_protocol::builtin::{advisors, stacks};
 
 use super::cluster::Cluster;
 use super::notes::Notes;
@@ -22,6 +23,8 @@ pub struct Logged {
     pub line: usize,
     /// How often it stands there.
     pub count: usize,
+    /// Whose message it is.
+    pub software: &'static str,
     /// Which message it is.
     pub name: &'static str,
     /// What it says of the job's fate.
@@ -30,6 +33,8 @@ pub struct Logged {
     pub stages: &'static [Stage],
     /// What happened, and the usual reasons.
     pub meaning: &'static str,
+    /// What its address says of the cause, and what to set.
+    pub hint: Option<String>,
     /// Its hosts and addresses.
     #[serde(flatten)]
     pub named: Named,
@@ -54,24 +59,90 @@ pub enum Agreement {
     Open,
 }
 
-/// The messages of logs that come without captures.
-pub(super) fn alone(logs: &[(PathBuf, Log)]) -> Vec<Logged> {
-    let all =
-        logs.iter().flat_map(|(path, log)| log.messages.iter().map(move |it| logged(path, it)));
-    all.collect()
+/// One piece of software's messages in one file.
+pub(super) struct Found {
+    pub(super) path: PathBuf,
+    pub(super) patterns: LogPatterns,
+    pub(super) log: Log,
 }
 
-fn logged(path: &Path, message: &Message) -> Logged {
+/// The patterns of all software that prints any.
+pub(super) fn all_patterns() -> Vec<LogPatterns> {
+    let own = advisors().map(|it| it.log_patterns()).chain(stacks().map(|it| it.log_patterns()));
+    let mut all: Vec<LogPatterns> = own.collect();
+    for framework in stacks().map(|stack| stack.framework()) {
+        all.extend(all.iter().all(|it| it.software != framework.software).then_some(framework));
+    }
+    all
+}
+
+/// Every message with its log, the first failures before their echoes.
+fn sifted(logs: &[Found]) -> Vec<(&Found, Logged)> {
+    let all = logs
+        .iter()
+        .flat_map(|found| found.log.messages.iter().map(move |it| (found, logged(found, it))));
+    let mut all: Vec<_> = all.collect();
+    // A rank that has ended refuses its peers, though its address is good.
+    let may_be_echo = |it: &Logged| {
+        let is_refusal = it
+            .named
+            .error
+            .as_ref()
+            .is_some_and(|error| error.contains("refused") || error.contains("reset"));
+        it.severity == Severity::Echo
+            || (it.severity == Severity::Failure
+                && is_refusal
+                && it.hint.is_none()
+                && it.named.dialled.is_some())
+    };
+    let any = |test: &dyn Fn(&Logged) -> bool| all.iter().any(|(_, it)| test(it));
+    let has_failure = any(&|it| it.severity == Severity::Failure);
+    let has_plain_failure = any(&|it| it.severity == Severity::Failure && !may_be_echo(it));
+    for (_, logged) in all.iter_mut().filter(|(_, it)| may_be_echo(it)) {
+        let is_echo =
+            if logged.severity == Severity::Echo { has_failure } else { has_plain_failure };
+        logged.severity = if is_echo { Severity::Echo } else { Severity::Failure };
+    }
+    all.sort_by(|(a, one), (b, other)| {
+        (one.severity == Severity::Echo, &a.path, one.line).cmp(&(
+            other.severity == Severity::Echo,
+            &b.path,
+            other.line,
+        ))
+    });
+    all
+}
+
+/// The messages of logs that come without captures.
+pub(super) fn alone(logs: &[Found]) -> Vec<Logged> {
+    sifted(logs).into_iter().map(|(_, logged)| logged).collect()
+}
+
+/// Whether every rank says that it has finished its wire-up, and nothing speaks against that.
+pub(super) fn shows_success(all: &[Logged]) -> bool {
+    let places = all.iter().filter(|it| it.severity == Severity::Success).map(|it| it.named.place);
+    let mut ranks: BTreeMap<Option<u32>, BTreeSet<Option<u32>>> = BTreeMap::new();
+    places.for_each(|[rank, size]| _ = ranks.entry(size).or_default().insert(rank));
+    let is_whole = ranks
+        .last_key_value()
+        .is_some_and(|(size, ranks)| *size == Some(ranks.len() as u32) && ranks.len() > 1);
+    is_whole && all.iter().all(|it| matches!(it.severity, Severity::Notice | Severity::Success))
+}
+
+fn logged(found: &Found, message: &Message) -> Logged {
     let &LogPattern { name, severity, stages, meaning, .. } = message.pattern;
+    let named = message.named.clone();
     Logged {
-        file: path.display().to_string(),
+        file: found.path.display().to_string(),
         line: message.line,
         count: message.count,
+        software: found.patterns.software,
         name,
         severity,
         stages,
         meaning,
-        named: message.named.clone(),
+        hint: named.dialled.or(named.source).and_then(found.patterns.hint),
+        named,
         holders: BTreeMap::new(),
         agreement: BTreeMap::new(),
     }
@@ -85,25 +156,33 @@ impl Named {
 
 /// Sets each message beside the verdicts. A job is not said to connect against its own log.
 pub(super) fn compare(
-    logs: &[(PathBuf, Log)],
+    logs: &[Found],
     cluster: &Cluster,
     verdicts: &mut BTreeMap<String, Verdict>,
     notes: &mut Notes,
 ) -> Vec<Logged> {
     let holders = if logs.is_empty() { BTreeMap::new() } else { holders(cluster) };
     let mut all = Vec::new();
-    for (path, log) in logs {
-        let may_be_of = |profile: &str| log.profiles.is_empty() || log.profiles.contains(profile);
-        for message in &log.messages {
-            let mut logged = logged(path, message);
-            let held = |address| (address, holders.get(&address).cloned().unwrap_or_default());
-            logged.holders = logged.named.addresses().map(held).collect();
-            let of_profiles = verdicts.iter().filter(|(profile, _)| may_be_of(profile));
-            let of_profiles =
-                of_profiles.map(|(profile, it)| (profile.clone(), agreement(&logged, it)));
-            logged.agreement = of_profiles.collect();
-            all.push(logged);
-        }
+    for (Found { log, .. }, mut logged) in sifted(logs) {
+        let held = |address| (address, holders.get(&address).cloned().unwrap_or_default());
+        logged.holders = logged.named.addresses().map(held).collect();
+        let is_its_own = |verdict: &Verdict| {
+            let mut frameworks =
+                stacks().filter(|it| it.software() == verdict.software).map(|it| it.framework());
+            verdict.software == logged.software
+                || frameworks.any(|it| it.software == logged.software)
+        };
+        // A failure of other software than was asked about is a failure all the same.
+        let is_foreign = !verdicts.values().any(is_its_own);
+        let is_about = |(profile, verdict): &(&String, &Verdict)| {
+            is_foreign
+                || (is_its_own(verdict)
+                    && (log.profiles.is_empty() || log.profiles.contains(&***profile)))
+        };
+        let about = verdicts.iter().filter(is_about);
+        logged.agreement =
+            about.map(|(profile, it)| (profile.clone(), agreement(&logged, it))).collect();
+        all.push(logged);
     }
     // A log that does not show its version is accounted for if any version would print it.
     let is_unexplained = |it: &&Logged, how| it.agreement.values().min() == Some(&how);

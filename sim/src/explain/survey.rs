@@ -9,8 +9,9 @@ use std::rc::Rc;
 
 use wireup_protocol::job::RunResult;
 
-use super::bench::{Bench, Kernels, Meeting, OPENINGS, Opening, Setup, Trial, connected};
+use super::bench::{Bench, Meeting, OPENINGS, Opening, Setup, Trial, connected};
 use super::classes::{FEW_HOSTS, place_of};
+use super::ground::Kernels;
 use super::picks::Picks;
 use crate::model::fabric::HostId;
 

@@ -20,7 +20,7 @@ use crate::format::error::Result;
 use crate::model::fabric::{HostId, Nic};
 
 /// An error that takes longer than this has waited for a SYN to time out.
-const STALL: Duration = Duration::from_secs(60);
+pub(super) const STALL: Duration = Duration::from_secs(60);
 /// Enough small messages to rotate over every rail.
 const SMALL_MESSAGES: [usize; 64] = [8; 64];
 /// The guilty interfaces are those of no more meetings than this for each trial that fails.
@@ -75,7 +75,9 @@ pub(super) fn judge(
         }
     }
     warnings::review(bench, setup, &survey, &verdict, notes)?;
-    doubts.extend(limits::exhausted(bench.cluster, setup, &verdict, notes));
+    let (shares_memory, backlog) = (setup.plan.shares_memory(), setup.plan.backlog());
+    let habits = limits::Habits { version: setup.version, shares_memory, backlog };
+    doubts.extend(limits::exhausted(bench.cluster, &habits, &verdict, notes));
     doubts.splice(..0, notes.doubts.iter().cloned());
     apply_doubts(&mut verdict, doubts, is_certain, notes);
     let is_hopeless = !verdict.connects() && verdict.fix.is_none() && verdict.settled_by.is_none();
@@ -85,7 +87,33 @@ pub(super) fn judge(
     Ok(verdict)
 }
 
-fn as_doubt(finding: &Finding) -> Option<Doubt> {
+/// For settings that leave the ranks' traffic to other software: the verdict if the launch fails.
+pub(super) fn judge_launch(
+    bench: &Bench,
+    setup: &Setup,
+    given: &Given,
+    command: &[String],
+    notes: &mut Notes,
+) -> Option<Verdict> {
+    let first = bench.cluster.name(bench.cluster.hosts[0]).to_owned();
+    let sound = Verdict::new(bench.advisor.software(), setup.version.label, [first.clone(), first]);
+    notes.doubts.extend(given.findings.iter().filter_map(as_doubt));
+    let refusals = given.findings.iter().chain(setup.plan.findings()).filter_map(as_failure);
+    let mut verdict = match (refusals.min_by_key(|it| it.0), launch::follow(bench, setup)) {
+        (Some((stage @ Stage::Launch, outcome, cause)), _) => {
+            Verdict::of_failure(&sound, FailureKind::Abort, stage, outcome, cause.clone())
+        }
+        (_, Err(trouble)) => of_launch(bench, sound, trouble),
+        (_, Ok(doubt)) => {
+            notes.doubts.extend(doubt);
+            return None;
+        }
+    };
+    (verdict.fix, verdict.remedy) = fix::find(bench, setup, given, None, command, true).unzip();
+    Some(verdict)
+}
+
+pub(super) fn as_doubt(finding: &Finding) -> Option<Doubt> {
     if let Finding::Doubt(doubt) = finding { Some(doubt.clone()) } else { None }
 }
 
@@ -97,7 +125,7 @@ fn as_failure(finding: &Finding) -> Option<(Stage, Outcome, &String)> {
 }
 
 /// The first doubt that could overturn the verdict takes its place, and the others are caveats.
-fn apply_doubts(
+pub(super) fn apply_doubts(
     verdict: &mut Verdict,
     mut doubts: Vec<Doubt>,
     is_certain: bool,
@@ -137,8 +165,11 @@ fn witness<'a>(bench: &Bench, setup: &Setup, survey: &'a Survey) -> Option<&'a C
 fn of_ranks(bench: &Bench, setup: &Setup, survey: &Survey, witness: Option<&Case>) -> Verdict {
     let cluster = bench.cluster;
     let hosts = witness.map_or([cluster.hosts[0]; 2], |case| case.trial.meeting.hosts);
-    let mut verdict =
-        Verdict::new(setup.version.label, hosts.map(|it| cluster.name(it).to_owned()));
+    let mut verdict = Verdict::new(
+        bench.advisor.software(),
+        setup.version.label,
+        hosts.map(|it| cluster.name(it).to_owned()),
+    );
     let Some(witness) = witness else { return verdict };
     let outcome = |opening| {
         let outcomes = survey.cases.iter().map(|case| case.results[opening as usize].outcome);

@@ -6,9 +6,10 @@ use wireup_protocol::advisor::{Finding, Item, Values};
 use wireup_protocol::job::{Outcome, RunResult};
 use wireup_protocol::text::some_of;
 
-use super::bench::{Bench, Kernels, Meeting, Opening, Setup, connected};
+use super::bench::{Bench, Meeting, Opening, Setup, connected};
 use super::cluster::has_address;
 use super::fix::{Wish, wish};
+use super::ground::Kernels;
 use super::notes::Notes;
 use super::picks::Picks;
 use super::survey::Survey;

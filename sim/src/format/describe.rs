@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use wireup_protocol::host::{Address, Interface, Route};
 
+use super::environment::{self, Addresses};
 use super::firewall;
 use super::hosts::DAD_FAILED;
 use super::routes::{RouteSpec, RuleSpec};
 use super::spec::{HostSpec, InterfaceSpec};
 use crate::model::fabric::{Cable, HostId, Machine, Nic, Topology};
-use crate::model::interface_kind::InterfaceKind;
+use crate::model::interface_kind::{InterfaceKind, usual_device};
 
 pub(crate) fn host(machine: &Machine) -> HostSpec {
     let host = &*machine.host;
@@ -19,6 +20,14 @@ pub(crate) fn host(machine: &Machine) -> HostSpec {
         ranks: Some(machine.ranks).filter(|&ranks| ranks != 1),
         forwards: machine.forwards,
         big_endian: host.big_endian,
+        hostname: host.hostname.clone(),
+        env: environment::describe(&host.env),
+        names: host
+            .names
+            .own
+            .iter()
+            .map(|(name, ips)| (name.clone(), Addresses(ips.clone())))
+            .collect(),
         limits: machine.limits,
         interfaces: host.interfaces.iter().zip(&machine.cables).map(described).collect(),
         rules: host.rules.iter().map(RuleSpec::from).collect(),
@@ -40,6 +49,7 @@ pub(super) fn interface(own: &Interface, host_only: bool) -> InterfaceSpec {
     let usual_speed =
         if host_only && !own.carrier { Interface::UNKNOWN_SPEED } else { usual.speed };
     let by_name = InterfaceKind::of(&own.name) == InterfaceKind::GuestBridge;
+    let bridge = (host_only != by_name && own.name != "lo").then_some(host_only);
     InterfaceSpec {
         name: own.name.clone(),
         addrs: own.addresses.iter().map(address).collect(),
@@ -47,7 +57,8 @@ pub(super) fn interface(own: &Interface, host_only: bool) -> InterfaceSpec {
         up: (!own.up).then_some(false),
         carrier: (!own.carrier).then_some(false),
         speed: Some(own.speed).filter(|&speed| speed != usual_speed),
-        bridge: (host_only != by_name && own.name != "lo").then_some(host_only),
+        bridge,
+        kind: Some(own.kind).filter(|&kind| kind != usual_device(&own.name, bridge == Some(true))),
         bond_member: own.bond_member,
         rdma: own.rdma.as_ref().map(|rdma| rdma.kind),
         device: own.rdma.as_ref().map(|rdma| format!("{}:{}", rdma.device, rdma.port)),

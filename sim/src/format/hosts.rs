@@ -12,7 +12,7 @@ use super::spec::{HostSpec, InterfaceSpec};
 use super::{firewall, routes};
 use crate::model::fabric::firewall::Firewall;
 use crate::model::fabric::{Cable, Machine};
-use crate::model::interface_kind::InterfaceKind;
+use crate::model::interface_kind::{InterfaceKind, usual_device};
 
 const MAX_HOSTS: u64 = 1 << 20;
 pub(crate) const MAX_RANKS: u64 = 1 << 20;
@@ -97,6 +97,7 @@ impl Totals {
 
 fn check(spec: &HostSpec) -> Result<()> {
     check_name(&spec.name).under("name")?;
+    spec.hostname.as_deref().map_or(Ok(()), check_name).under("hostname")?;
     if spec.count == Some(0) {
         return fail(
             "the count is 0",
@@ -154,6 +155,7 @@ fn machine(spec: &HostSpec, nth: u32, firewall: Arc<Firewall>) -> Result<Machine
     let name = if spec.count.is_some() { format!("{}{nth}", spec.name) } else { spec.name.clone() };
     let mut host = Host::new(name, interfaces);
     host.big_endian = spec.big_endian;
+    host.hostname.clone_from(&spec.hostname);
     host.version = spec.version.unwrap_or(host.version);
     host.partition_key = spec.partition_key.unwrap_or(host.partition_key);
     routes::add(spec, &mut host, nth)?;
@@ -183,6 +185,8 @@ fn interface(spec: &InterfaceSpec, bridge: bool, nth: u32) -> Result<Interface> 
     interface.carrier = spec.carrier.unwrap_or(true);
     interface.bond_member = spec.bond_member;
     interface.index = spec.index;
+    interface.kind =
+        spec.kind.unwrap_or_else(|| usual_device(&spec.name, spec.bridge == Some(true)));
     interface.rp_filter = spec.rp_filter;
     check_rp_filter(spec.rp_filter.unwrap_or(0))?;
     interface.rdma =

@@ -4,6 +4,7 @@ pub(crate) mod any_case;
 pub(crate) mod capture;
 pub(crate) mod chaos;
 pub(crate) mod describe;
+pub(crate) mod environment;
 pub(crate) mod error;
 pub(crate) mod fault_kinds;
 pub(crate) mod faults;
@@ -59,6 +60,7 @@ pub(crate) fn compile(spec: &Spec, protocol: Arc<ProtocolInfo>) -> Result<(Model
     };
     limits::of_job(spec, protocol.common.links_per_rail)?;
     let mut machines = hosts::machines(&spec.hosts).under("hosts")?;
+    environment::give(spec, &mut machines)?;
     let names = Names::new(&machines);
     limits::of_patterns(spec, &names, &machines)?;
     cabling::plug_in(&mut machines, &names, &spec.network).under("network")?;

@@ -1,13 +1,13 @@
 //! `[[programs]]` and `[hosting]`: unmodified programs in place of a protocol.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wireup_protocol::builtin::stacks;
 use wireup_protocol::settings::DEFAULT_TIME_LIMIT;
 
 use super::any_case;
@@ -17,18 +17,18 @@ use super::schema::{Named, OneOrMany};
 use super::spec::{Spec, is_default, one_or_many};
 use super::units::Span;
 use crate::model::faults::{FaultName, Milestone};
-use crate::model::programs::{Job, NameTable, Scheduler, Start};
+use crate::model::programs::{Job, Scheduler, Start};
 
 const MAX_HOSTS: u64 = 4096;
 const MAX_STARTS: u64 = 4096;
 const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 
 /// What a command on the command line takes along from the environment: how to find programs and
-/// libraries, and the settings of parallel runtimes. The rest may hold secrets, and would make a run
+/// libraries, and the settings of parallel runtimes, with those of the stacks. The rest may hold secrets, and would make a run
 /// depend on the shell that started it. A name that ends in `_` is a prefix.
 const PASSED_ON: &str = "PATH HOME LANG LC_ LD_LIBRARY_PATH LD_PRELOAD PYTHONPATH PYTHONHOME \
     PYTHONHASHSEED PYTHONUNBUFFERED VIRTUAL_ENV CONDA_PREFIX OMPI_MCA_ OPAL_ PMIX_MCA_ \
-    PRTE_MCA_ MPICH_ MPIR_CVAR_ HYDRA_ I_MPI_ UCX_ FI_ GLOO_ NCCL_ TORCH_ MASTER_ADDR MASTER_PORT OMP_";
+    PRTE_MCA_ MPICH_ MPIR_CVAR_ HYDRA_ I_MPI_ FI_ TORCH_ MASTER_ADDR MASTER_PORT OMP_";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,14 +59,6 @@ pub(crate) struct HostingSpec {
     pub(crate) patience: Option<Span>,
 }
 
-/// One address or several.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Addresses(
-    #[serde(deserialize_with = "one_or_many")]
-    #[schemars(with = "OneOrMany<IpAddr>")]
-    Vec<IpAddr>,
-);
-
 /// A command that is given beside a file, and replaces what the file would run.
 #[derive(Clone, Debug)]
 pub(crate) struct Command {
@@ -79,7 +71,7 @@ impl Command {
     /// As if typed in this process's folder and environment.
     pub(crate) fn here(words: Vec<String>) -> Self {
         let is_passed_on = |name: &str| {
-            let mut listed = PASSED_ON.split_whitespace();
+            let mut listed = PASSED_ON.split_whitespace().chain(stacks().map(|it| it.prefix()));
             listed.any(|it| it == name || (it.ends_with('_') && name.starts_with(it)))
         };
         let variables = std::env::vars_os();
@@ -149,13 +141,6 @@ pub(super) fn compile(spec: &Spec, names: &Names, hosts: usize) -> Result<Option
         }
         add_starts(program, names, &mut starts).under(index).under("programs")?;
     }
-    let mut tables = vec![(0..hosts, name_table(&spec.network.names).under("network")?)];
-    let mut first = 0;
-    for (index, host) in spec.hosts.iter().enumerate() {
-        let end = first + host.count.unwrap_or(1) as usize;
-        tables.push((first..end, name_table(&host.names).under(index).under("hosts")?));
-        first = end;
-    }
     let HostingSpec { directory, scheduler, patience } = spec.hosting.clone();
     let job = Job::new(starts, directory.unwrap_or_default().into());
     if !job.directory.is_dir() {
@@ -169,18 +154,12 @@ pub(super) fn compile(spec: &Spec, names: &Names, hosts: usize) -> Result<Option
             .under("hosting");
     }
     let patience = patience.map_or(job.patience, |span| span.0);
-    Ok(Some(Job { scheduler, patience, names: tables, ..job }))
+    Ok(Some(Job { scheduler, patience, ..job }))
 }
 
 fn add_starts(program: &ProgramSpec, names: &Names, starts: &mut Vec<Start>) -> Result<()> {
     let command: Arc<[String]> = words(&program.command).under("command")?.into();
-    let is_bad = |(name, value): &(&String, &String)| {
-        name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
-    };
-    if let Some((name, _)) = program.env.iter().find(is_bad) {
-        return fail(format!("{name:?} cannot be set"), "a name has no `=`, and nothing has a NUL")
-            .under("env");
-    }
+    super::environment::check(&program.env).under("env")?;
     let env = Arc::new(program.env.clone());
     let at = program.at.map_or(0, Span::micros);
     for host in names.hosts(&program.host).under("host")? {
@@ -204,14 +183,7 @@ fn words(command: &[String]) -> Result<Vec<String>> {
     })
 }
 
-fn name_table(names: &BTreeMap<String, Addresses>) -> Result<NameTable> {
-    for name in names.keys() {
-        super::hosts::check_name(name).under(name).under("names")?;
-    }
-    Ok(names.iter().map(|(name, addresses)| (name.clone(), addresses.0.clone())).collect())
-}
-
-/// A fault's `process` would be ignored. `[hosting]` and `names` only wait for a command.
+/// A fault's `process` would be ignored. `[hosting]` only waits for a command.
 fn refuse_keys_of_programs(spec: &Spec) -> Result<()> {
     let Some(index) = spec.faults.iter().position(|fault| fault.process.is_some()) else {
         return Ok(());

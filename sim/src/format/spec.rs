@@ -9,12 +9,13 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::de::{self, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
-use wireup_protocol::host::RdmaKind;
+use wireup_protocol::host::{DeviceKind, RdmaKind};
 use wireup_protocol::job::{Order, Outcome};
 
 use super::any_case;
+use super::environment::{Addresses, EnvSpec};
 use super::firewall::ChainSpec;
-use super::programs::{Addresses, HostingSpec, ProgramSpec};
+use super::programs::{HostingSpec, ProgramSpec};
 use super::routes::{RouteSpec, RuleSpec};
 use super::schema::{McaValue, Named, OneOrMany};
 use super::units::{Size, Span};
@@ -50,6 +51,9 @@ pub(crate) struct Spec {
     /// What the ranks speak.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) protocol: ProtocolSpec,
+    /// Environment variables, on every host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) env: EnvSpec,
     /// Who sends what to whom.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) workload: WorkloadSpec,
@@ -162,7 +166,7 @@ pub(crate) struct NetworkSpec {
     pub(crate) rp_filter: u8,
     /// The cabling, as in `lan = ["*/eth0"]`. By default it follows the subnets.
     pub(crate) segments: Option<BTreeMap<String, Vec<String>>>,
-    /// What names resolve to for programs, on every host.
+    /// What names resolve to, on every host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) names: BTreeMap<String, Addresses>,
 }
@@ -202,7 +206,12 @@ pub(crate) struct HostSpec {
     /// The chains of its packet filter.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) firewall: Vec<ChainSpec>,
-    /// What names resolve to for its programs. It overrides the network's.
+    /// What it calls itself, if that is not its `name`.
+    pub(crate) hostname: Option<String>,
+    /// Its environment variables, over those of every host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) env: EnvSpec,
+    /// What names resolve to on it. It overrides the network's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) names: BTreeMap<String, Addresses>,
     /// A file of saved `ip addr` output, instead of `interfaces`.
@@ -232,6 +241,10 @@ pub(crate) struct InterfaceSpec {
     pub(crate) speed: Option<u32>,
     /// Whether it is a host-only bridge. By default its name decides.
     pub(crate) bridge: Option<bool>,
+    /// What kind of device software sees. By default its name and `bridge` decide.
+    #[serde(default, deserialize_with = "any_case::optional")]
+    #[schemars(with = "Option<Named<DeviceKind>>")]
+    pub(crate) kind: Option<DeviceKind>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) bond_member: bool,
     /// Keeps `count` from changing its addresses.

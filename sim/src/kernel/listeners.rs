@@ -93,11 +93,16 @@ impl Listeners {
         &mut self,
         cx: &mut Context,
         (owner, fd): (ProcessId, Fd),
-        port: Port,
+        (scope, port): (Scope, Port),
         backlog: u32,
     ) -> Result<u16, NetError> {
-        let port = self.free_port(cx.processes.host(owner), port).ok_or(NetError::AddressInUse)?;
-        self.open_at(cx, (owner, fd), (Scope::All, port), backlog).map(|_| port)
+        let host = cx.processes.host(owner);
+        if matches!(scope, Scope::Only(ip) if !ip.is_unspecified() && cx.fabric.topology.holder_on(host, ip).is_none())
+        {
+            return Err(NetError::AddressNotAvailable);
+        }
+        let port = self.free_port(host, scope, port).ok_or(NetError::AddressInUse)?;
+        self.open_at(cx, (owner, fd), (scope, port), backlog).map(|_| port)
     }
 
     /// For a client that hands out ports itself. Returns the listener's index.
@@ -125,7 +130,7 @@ impl Listeners {
         Ok(index)
     }
 
-    fn free_port(&mut self, host: HostId, port: Port) -> Option<u16> {
+    fn free_port(&mut self, host: HostId, scope: Scope, port: Port) -> Option<u16> {
         let mut range = match port {
             Port::Exactly(port) => port..=port,
             Port::FirstFreeFrom(first) => first..=u16::MAX,
@@ -136,7 +141,12 @@ impl Listeners {
                 FIRST_CHOSEN_PORT + *chosen - 1..=u16::MAX
             }
         };
-        range.find(|&port| !self.by_port.contains_key(&(host, port)))
+        range.find(|&port| self.scopes(host, port).all(|taken| !taken.overlaps(scope)))
+    }
+
+    /// The addresses at which something listens on a port.
+    pub(super) fn scopes(&self, host: HostId, port: u16) -> impl Iterator<Item = Scope> {
+        self.by_port.get(&(host, port)).into_iter().flatten().map(|&index| self.at(index).scope)
     }
 
     #[inline]

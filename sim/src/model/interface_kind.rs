@@ -1,5 +1,7 @@
 //! What an interface's name says of it. Most captures say nothing else.
 
+use wireup_protocol::host::DeviceKind;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum InterfaceKind {
     /// A bridge that a container or VM manager makes for the guests of its own host.
@@ -39,6 +41,20 @@ impl InterfaceKind {
             None if name.starts_with("enp") && name.contains('u') => Self::Usb,
             None => Self::Other,
         }
+    }
+}
+
+/// The kind of device that an interface of this name nearly always is, unless it is said to be a bridge.
+pub(crate) fn usual_device(name: &str, is_bridge: bool) -> DeviceKind {
+    let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let is_guests =
+        InterfaceKind::of(name) == InterfaceKind::GuestBridge && !is(&["vboxnet", "vmnet"]);
+    if is_bridge || is_guests || is(&["br", "vmbr"]) {
+        DeviceKind::Bridge
+    } else if is(&["tun", "wg", "tailscale", "ppp"]) {
+        DeviceKind::Tun
+    } else {
+        DeviceKind::Plain
     }
 }
 

@@ -1,8 +1,6 @@
 //! Unmodified programs to run on the hosts, in place of a protocol.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +8,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::Micros;
-
-/// Names, each with the addresses that it resolves to.
-pub(crate) type NameTable = BTreeMap<String, Vec<IpAddr>>;
 
 /// What to start, and where.
 #[derive(Clone, Debug)]
@@ -27,16 +22,19 @@ pub struct Job {
     pub scheduler: Option<Scheduler>,
     /// How long a thread may compute without a system call.
     pub patience: Duration,
-    /// What names resolve to on the hosts of a range. A later entry overrides an earlier one.
-    pub(crate) names: Vec<(Range<usize>, NameTable)>,
 }
 
 impl Job {
     const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 
     pub(crate) fn new(starts: Vec<Start>, directory: PathBuf) -> Self {
-        let (keep, names) = Default::default();
-        Self { starts, directory, keep, scheduler: None, patience: Self::DEFAULT_PATIENCE, names }
+        Self {
+            starts,
+            directory,
+            keep: Vec::new(),
+            scheduler: None,
+            patience: Self::DEFAULT_PATIENCE,
+        }
     }
 }
 

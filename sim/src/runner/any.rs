@@ -64,6 +64,10 @@ impl Node for AnyNode {
     fn links_per_rail(config: &AnyConfig) -> Option<u32> {
         config.0.links_per_rail()
     }
+
+    fn names(config: &AnyConfig, host: &wireup_protocol::host::Host) -> Vec<String> {
+        config.0.names(host)
+    }
 }
 
 fn report(panic: Panic, out: &mut Out<AnyTimer>) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use wireup_protocol::builtin::{Builtin, Settings};
+use wireup_protocol::host::Host;
 use wireup_protocol::job::RunResult;
 use wireup_protocol::{Boot, Carrier, Node, Out, Shared};
 
@@ -101,6 +102,14 @@ impl Nodes {
         }
     }
 
+    pub(crate) fn names(&self, host: &Host) -> Vec<String> {
+        match self {
+            Self::Builtin(settings) => Builtin::names(settings, host),
+            Self::Custom(custom) => custom.names(host),
+            Self::Program(_) | Self::Hosted(_) => Vec::new(),
+        }
+    }
+
     /// The files that hold the nodes' code, unless wireup's version says what it is.
     pub(crate) fn code(&self) -> Vec<PathBuf> {
         match self {
@@ -131,6 +140,7 @@ pub(crate) trait Runner: Send + Sync {
     fn start(&self, boot: &Boot, out: &mut Out<AnyTimer>) -> Box<dyn Running>;
     fn marks(&self) -> Vec<&'static str>;
     fn links_per_rail(&self) -> Option<u32>;
+    fn names(&self, host: &Host) -> Vec<String>;
     fn is_checkable(&self) -> bool;
     fn stepped<'a>(&'a self, run: Run<'a, 'a>, allowance: Allowance) -> Option<AnyPosition<'a>>;
 }
@@ -176,6 +186,10 @@ impl<N: Node<Config: Send + Sync> + 'static> Runner for Custom<N> {
 
     fn links_per_rail(&self) -> Option<u32> {
         N::links_per_rail(&self.config)
+    }
+
+    fn names(&self, host: &Host) -> Vec<String> {
+        N::names(&self.config, host)
     }
 
     fn is_checkable(&self) -> bool {

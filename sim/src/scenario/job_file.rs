@@ -1,11 +1,14 @@
 //! A scenario file as a real run reads it: the job, without the network.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use wireup_protocol::host::Env;
 use wireup_protocol::job::{Expect, Workload};
 use wireup_protocol::settings::{Common, DEFAULT_TIME_LIMIT};
 
+use crate::format::environment;
 use crate::format::error::{Result, Under, at_most, fail};
 use crate::format::spec::{NetworkSpec, Spec};
 use crate::format::units::Span;
@@ -103,6 +106,24 @@ impl JobFile {
     pub fn workload(&self, size: std::num::NonZeroU32) -> Result<Workload> {
         at_most(size.get().into(), hosts::MAX_RANKS, "ranks")?;
         self.placed(job::workload(&self.spec.workload, size.get()).under("workload"))
+    }
+
+    /// The variables that it gives every host.
+    pub fn env(&self) -> Result<Env> {
+        self.placed(environment::variables(&self.spec.env))
+    }
+
+    /// Those that it gives single hosts, by the name that each calls itself.
+    pub fn env_by_host(&self) -> Result<BTreeMap<String, Env>> {
+        let mut all = BTreeMap::new();
+        for (index, host) in self.spec.hosts.iter().enumerate().filter(|(_, it)| !it.env.is_empty())
+        {
+            let env = self.placed(environment::variables(&host.env).under(index).under("hosts"))?;
+            let count = host.count.unwrap_or(0).min(hosts::MAX_RANKS as u32);
+            all.extend((0..count).map(|nth| (format!("{}{nth}", host.name), env.clone())));
+            all.insert(host.hostname.as_ref().unwrap_or(&host.name).clone(), env);
+        }
+        Ok(all)
     }
 
     /// What counts as passing.

@@ -97,8 +97,7 @@ fn start(call: &mut Call) -> Result<std::result::Result<(usize, usize), i64>> {
     let streams =
         [stream(0, !request.flags.contains(['n', 'f']))?, stream(1, true)?, stream(2, true)?];
     let system = &mut *call.system;
-    let host =
-        request.host.as_ref().map(|name| (name, system.cluster.find(system.job, from, name)));
+    let host = request.host.as_ref().map(|name| (name, system.cluster.find(from, name)));
     let (status, complaint) = match host {
         None if request.flags.contains('V') => (0, "wireup's ssh".to_owned()),
         None => (FAILED, "usage: ssh [options] HOST [COMMAND]".to_owned()),

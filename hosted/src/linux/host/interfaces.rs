@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use wireup_protocol::host::{Interface, IpNet, is_link_local};
+use wireup_protocol::host::{DeviceKind, Interface, IpNet, is_link_local};
 use wireup_sim::hosting::HostView;
 
 pub(crate) struct Link<'a> {
@@ -28,7 +28,7 @@ pub(crate) fn links(view: HostView, host: usize) -> Vec<Link> {
             place,
             index: interface.index.or_else(|| unused.next()).expect("numbers do not run out"),
             mac: if interface.is_loopback() { [0; 6] } else { [2, 0, a, b, c, d] },
-            is_bridge: view.is_bridge(place),
+            is_bridge: interface.kind == DeviceKind::Bridge,
         }
     };
     let mut links: Vec<Link> = interfaces.iter().enumerate().map(link).collect();
@@ -55,7 +55,11 @@ impl Link<'_> {
     }
 
     pub(crate) fn hardware_type(&self) -> u16 {
-        if self.interface.is_loopback() { libc::ARPHRD_LOOPBACK } else { libc::ARPHRD_ETHER }
+        match self.interface.kind {
+            _ if self.interface.is_loopback() => libc::ARPHRD_LOOPBACK,
+            DeviceKind::Tun => libc::ARPHRD_NONE,
+            _ => libc::ARPHRD_ETHER,
+        }
     }
 
     /// Linux's number and name for its `operstate`.

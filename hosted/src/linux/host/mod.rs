@@ -66,7 +66,6 @@ impl Account {
 }
 
 pub(crate) struct Hosts<'a> {
-    job: &'a Job,
     account: &'a Account,
     root: Root,
     /// The supervisor's.
@@ -78,10 +77,10 @@ pub(crate) struct Hosts<'a> {
 }
 
 impl<'a> Hosts<'a> {
-    pub(crate) fn new(job: &'a Job, account: &'a Account) -> Result<Self> {
+    pub(crate) fn new(job: &Job, account: &'a Account) -> Result<Self> {
         let root = Root::build(job, Path::new(&account.home))?;
         let procfs = nix::sys::stat::stat("/proc").or_stop("look at /proc")?.st_dev;
-        Ok(Self { job, account, root, own: namespaces()?, made: BTreeMap::new(), procfs })
+        Ok(Self { account, root, own: namespaces()?, made: BTreeMap::new(), procfs })
     }
 
     /// What every program starts with.
@@ -116,15 +115,13 @@ impl<'a> Hosts<'a> {
     /// namespace stays empty, so no real packet can leave it.
     fn make(&mut self, cluster: &Cluster, host: usize) -> Result<Vec<OwnedFd>> {
         let view = cluster.host(host);
-        let name = &view.host.name;
+        let name = view.host.own_name();
         let kinds = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
         unshare(kinds | CloneFlags::CLONE_NEWNS)
             .or_stop(format!("make the namespaces of {name}"))?;
         sethostname(name).or_stop(format!("name a host {name} (Linux takes 64 bytes)"))?;
-        let names =
-            cluster.names(self.job, host).into_iter().map(|(ip, name)| format!("{ip} {name}\n"));
         let files = [
-            ("hosts", names.collect()),
+            ("hosts", hosts_file(&view.host.names)),
             ("hostname", format!("{name}\n")),
             ("host.conf", "multi on\n".to_owned()),
             ("resolv.conf", "nameserver 127.0.0.1\n".to_owned()),
@@ -155,4 +152,14 @@ impl<'a> Hosts<'a> {
 fn namespaces() -> Result<Vec<OwnedFd>> {
     let open = |kind| File::open(format!("/proc/self/ns/{kind}")).map(OwnedFd::from);
     NAMESPACES.into_iter().map(open).collect::<std::io::Result<_>>().or_stop("hold a namespace")
+}
+
+/// `localhost` comes first, since the C library names an address by its first line.
+fn hosts_file(names: &wireup_protocol::host::Names) -> String {
+    let shared = names.network.iter().filter(|(name, _)| !names.own.contains_key(*name));
+    let mut all: Vec<_> = shared.chain(names.own.iter()).collect();
+    all.sort_by_key(|(name, _)| (*name != "localhost", !name.contains('.')));
+    let lines =
+        all.into_iter().flat_map(|(name, ips)| ips.iter().map(move |ip| format!("{ip} {name}\n")));
+    lines.collect()
 }

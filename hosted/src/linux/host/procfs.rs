@@ -73,7 +73,7 @@ pub(crate) fn proc_file(path: &str, reader: &Reader) -> ProcFile {
         (false, name) if lists(STEADY, name) => return ProcFile::Steady,
         (false, "cpuinfo") => cpuinfo(&real().unwrap_or_default(), cores(reader.view)),
         (false, "cmdline") => "\n".to_owned(),
-        // UCX looks here for a module's symbol.
+        // Some libraries look here for a module's symbol.
         (false, "kallsyms" | "modules") => String::new(),
         (false, "meminfo") => meminfo(),
         (false, "stat") => reader.stat(),

@@ -1,7 +1,5 @@
 //! The clock and the faults of a run of programs.
 
-use std::net::IpAddr;
-
 use bytes::Bytes;
 use rand_chacha::ChaCha8Rng;
 use wireup_protocol::Rank;
@@ -23,7 +21,6 @@ use crate::kernel::{Choices, Event, FastPipe, Fd, Kernel, Notice, ProcessId, Sou
 use crate::model::Model;
 use crate::model::fabric::HostId;
 use crate::model::faults::Effect;
-use crate::model::programs::Job;
 use crate::model::time::Micros;
 use crate::trace::Trace;
 
@@ -121,14 +118,9 @@ impl<'a> Cluster<'a> {
         self.hosts.view(HostId(host as u32))
     }
 
-    /// The lines of a host's `/etc/hosts`.
-    pub fn names(&self, job: &Job, host: usize) -> Vec<(IpAddr, String)> {
-        self.hosts.names(job, HostId(host as u32))
-    }
-
     /// The host that a name or an address means on the host `from`.
-    pub fn find(&self, job: &Job, from: usize, name: &str) -> Option<usize> {
-        self.hosts.find(job, HostId(from as u32), name).map(HostId::index)
+    pub fn find(&self, from: usize, name: &str) -> Option<usize> {
+        self.hosts.find(HostId(from as u32), name).map(HostId::index)
     }
 
     /// The socket calls.

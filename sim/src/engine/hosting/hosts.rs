@@ -1,14 +1,12 @@
 //! The hosts, and the process of the kernel that stands for each.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use wireup_protocol::Rank;
-use wireup_protocol::host::{Host, Interface, is_link_local};
+use wireup_protocol::host::Host;
 
 use crate::kernel::{Context, ProcessId};
-use crate::model::fabric::{Cable, HostId, Packet, State, Topology};
-use crate::model::programs::{Job, NameTable};
+use crate::model::fabric::{HostId, Packet, State, Topology};
 
 /// A host, as its programs can learn of it.
 #[derive(Clone, Copy)]
@@ -21,14 +19,6 @@ pub struct HostView<'a> {
     pub open_files: Option<u32>,
     /// Likewise on the length of a listener's queue.
     pub somaxconn: Option<u32>,
-    cables: &'a [Cable],
-}
-
-impl HostView<'_> {
-    /// Whether an interface, by its place, is a bridge for the host's own guests.
-    pub fn is_bridge(&self, interface: usize) -> bool {
-        self.cables[interface].host_only && !self.host.interfaces[interface].is_loopback()
-    }
 }
 
 /// A host's process is that of its first rank, so that a fault can name the host by any of its ranks.
@@ -79,7 +69,6 @@ impl<'a> Hosts<'a> {
             ranks: machine.ranks,
             open_files: machine.limits.open_files,
             somaxconn: machine.limits.somaxconn,
-            cables: &machine.cables,
         }
     }
 
@@ -101,48 +90,14 @@ impl<'a> Hosts<'a> {
         self.process(meant.unwrap_or(from))
     }
 
-    /// The lines of a host's `/etc/hosts`, in order.
-    pub(super) fn names(&self, job: &Job, on: HostId) -> Vec<(IpAddr, String)> {
-        let mut given = NameTable::new();
-        for (_, names) in job.names.iter().filter(|(hosts, _)| hosts.contains(&on.index())) {
-            given.extend(names.clone());
-        }
-        let mut lines = Vec::new();
-        if !given.contains_key("localhost") {
-            let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-            lines.extend(loopback.map(|ip| (ip, "localhost".to_owned())));
-        }
-        let mut taken: BTreeSet<&str> = given.keys().map(String::as_str).collect();
-        let hosts = || self.topology.machines.iter().map(|machine| &*machine.host);
-        let full = hosts().map(|host| (host, &*host.name));
-        let short = hosts().filter_map(|host| Some((host, host.name.split_once('.')?.0)));
-        for (host, name) in full.chain(short).filter(|(_, name)| taken.insert(name)) {
-            lines.push((first_address(host), name.to_owned()));
-        }
-        for (name, addresses) in &given {
-            lines.extend(addresses.iter().map(|&ip| (ip, name.clone())));
-        }
-        lines
-    }
-
     /// The host that `ssh` reaches under a name or an address.
-    pub(super) fn find(&self, job: &Job, from: HostId, name: &str) -> Option<HostId> {
+    pub(super) fn find(&self, from: HostId, name: &str) -> Option<HostId> {
         let mut hosts = (0..).map(HostId).zip(&self.topology.machines);
         if let Some((host, _)) = hosts.find(|(_, it)| it.host.name.eq_ignore_ascii_case(name)) {
             return Some(host);
         }
-        let named = || self.names(job, from).into_iter().find(|it| it.1.eq_ignore_ascii_case(name));
-        let ip = name.parse().ok().or_else(|| Some(named()?.0))?;
+        let ip = *self.host(from).resolve(name).first()?;
         let own = self.topology.holder_on(from, ip).map(|_| from);
         own.or_else(|| self.topology.holders(ip).first().copied())
     }
-}
-
-/// A host with no network resolves its own name to loopback, as Debian has it do.
-fn first_address(host: &Host) -> IpAddr {
-    let outer = host.interfaces.iter().filter(|interface| !interface.is_loopback());
-    let mut addresses = outer.flat_map(Interface::nets).map(|net| net.addr());
-    addresses
-        .find(|&ip| !(ip.is_ipv6() && is_link_local(ip)))
-        .unwrap_or(Ipv4Addr::new(127, 0, 1, 1).into())
 }

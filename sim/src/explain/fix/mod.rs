@@ -5,7 +5,7 @@
 //! through, the same is tried with some ports opened in it.
 
 mod filters;
-mod ports;
+pub(super) mod ports;
 mod wish;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +17,7 @@ use wireup_protocol::advisor::{Change, Finding, Given, Origin, Setting, Values};
 use self::filters::Search;
 pub(super) use self::wish::{Wish, wish};
 use super::bench::{Bench, Meeting, Opening, Setup};
+use super::ground::Ground;
 use super::notes::quoted;
 use super::picks::Picks;
 use super::{Admit, OpenPorts, Remedy, Traffic, blame, launch};
@@ -54,7 +55,7 @@ pub(super) fn find(
 }
 
 /// The network once its firewalls are as a fix needs them.
-pub(super) fn network(bench: &Bench, remedy: &Remedy) -> Arc<Topology> {
+pub(super) fn network(bench: &Ground, remedy: &Remedy) -> Arc<Topology> {
     if remedy.open.is_none() && remedy.admit.is_none() {
         return Arc::clone(&bench.topology);
     }
@@ -68,7 +69,7 @@ fn with_new_rules(bench: &Bench, start: Start, command: &[String]) -> Option<(Va
     let hosts: Vec<String> = guarded.map(|machine| machine.host.name.clone()).collect();
     let attempt = |ports: Option<RangeInclusive<u16>>, traffic: &[Traffic]| {
         let topology = ports::opened(bench, ports.as_ref(), traffic);
-        let opened = Bench::new(bench.advisor, bench.cluster, bench.shapes, topology, bench.engine);
+        let opened = Bench::new(bench.advisor, bench.on(topology));
         let ranges = ports.clone().map_or_else(|| ports::open_ranges(&opened), |it| vec![it]);
         let found = search(&opened, start, &ranges)?;
         let open =
@@ -182,8 +183,7 @@ fn remedy(
         remove: removals(given, &found.values).map(Into::into).collect(),
         rails: carriers.into_iter().map(|nics| nics.map(|nic| topology.name(nic))).collect(),
         adds: adds.into_iter().cloned().collect(),
-        open: None,
-        admit: None,
+        ..Remedy::default()
     }
 }
 

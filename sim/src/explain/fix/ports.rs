@@ -7,9 +7,9 @@ use std::sync::Arc;
 use wireup_protocol::pairing::Pair;
 
 use crate::explain::Traffic;
-use crate::explain::bench::Bench;
 use crate::explain::cluster::addresses;
 use crate::explain::dial::Dial;
+use crate::explain::ground::Ground;
 use crate::model::fabric::firewall::Test;
 use crate::model::fabric::{HostId, Machine, Protocol, Topology};
 
@@ -23,20 +23,20 @@ const FIRST_TO_OPEN: u16 = 20_000;
 const LEAST_TO_OPEN: u16 = 100;
 
 /// The largest ranges on which the first host and each other reach each other at some address.
-pub(super) fn open_ranges(bench: &Bench) -> Vec<RangeInclusive<u16>> {
-    let edges = bench.shapes.port_edges.range(FIRST_PORT + 1..);
+pub(in crate::explain) fn open_ranges(ground: &Ground) -> Vec<RangeInclusive<u16>> {
+    let edges = ground.shapes.port_edges.range(FIRST_PORT + 1..);
     let starts: Vec<u16> = [FIRST_PORT].into_iter().chain(edges.copied()).collect();
     if starts.len() == 1 {
         return Vec::new();
     }
-    let fabric = bench.fabric(&bench.topology);
+    let fabric = ground.fabric(&ground.topology);
     let reaches = |hosts: [HostId; 2], port| {
-        addresses(&bench.topology.machine(hosts[1]).host).any(|ip| {
+        addresses(&ground.topology.machine(hosts[1]).host).any(|ip| {
             let dial = Dial::new(&fabric, hosts, Pair::new(None, ip), port);
             dial.opens() && dial.doubt().is_none()
         })
     };
-    let (&first, others) = bench.cluster.hosts.split_first().expect("a job has a host");
+    let (&first, others) = ground.cluster.hosts.split_first().expect("a job has a host");
     let is_open =
         |port| others.iter().all(|&it| reaches([first, it], port) && reaches([it, first], port));
     let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
@@ -51,16 +51,18 @@ pub(super) fn open_ranges(bench: &Bench) -> Vec<RangeInclusive<u16>> {
 }
 
 /// A range's part for the ranks, and its last ports for the launcher.
-pub(super) fn split(range: &RangeInclusive<u16>) -> (RangeInclusive<u16>, RangeInclusive<u16>) {
+pub(in crate::explain) fn split(
+    range: &RangeInclusive<u16>,
+) -> (RangeInclusive<u16>, RangeInclusive<u16>) {
     let (first, last) = (*range.start(), *range.end());
     let launchers_first = last - ((last - first) / 5).min(LAUNCHER_PORTS - 1);
     (first..=first.max(launchers_first - 1), launchers_first..=last)
 }
 
 /// Enough ports for the job.
-pub(super) fn to_open(bench: &Bench) -> Option<RangeInclusive<u16>> {
+pub(in crate::explain) fn to_open(ground: &Ground) -> Option<RangeInclusive<u16>> {
     let needed =
-        u16::try_from(bench.cluster.job.ranks_per_host).ok()?.checked_add(LAUNCHER_PORTS)?;
+        u16::try_from(ground.cluster.job.ranks_per_host).ok()?.checked_add(LAUNCHER_PORTS)?;
     Some(
         FIRST_TO_OPEN
             ..=FIRST_TO_OPEN.checked_add(needed.checked_next_multiple_of(LEAST_TO_OPEN)? - 1)?,
@@ -68,8 +70,8 @@ pub(super) fn to_open(bench: &Bench) -> Option<RangeInclusive<u16>> {
 }
 
 /// The network once its firewalls let some ports in, and some other traffic.
-pub(super) fn opened(
-    bench: &Bench,
+pub(in crate::explain) fn opened(
+    ground: &Ground,
     ports: Option<&RangeInclusive<u16>>,
     others: &[Traffic],
 ) -> Arc<Topology> {
@@ -87,6 +89,6 @@ pub(super) fn opened(
         firewall: Arc::new(it.firewall.letting_in(vec![any.clone()])),
         ..it.clone()
     };
-    let machines = bench.topology.machines.iter().map(open).collect();
-    Arc::new(Topology::new(machines, bench.topology.network))
+    let machines = ground.topology.machines.iter().map(open).collect();
+    Arc::new(Topology::new(machines, ground.topology.network))
 }

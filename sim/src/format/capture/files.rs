@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::beside::{self, Beside};
 use super::{Captured, Content, Reading, paste, read};
 use crate::format::error::{Result, ScenarioError, at_most, fail};
 use crate::format::file::read_text;
@@ -54,6 +55,8 @@ struct File {
     has_kind: bool,
     /// Whether it was found in a folder, and may be anything.
     is_found: bool,
+    /// What its name says that it is, if that is no capture, and the words of its name before that.
+    beside: Option<(Beside, String)>,
 }
 
 /// `look_at` is shown the text of each file, for what is in it besides captures. It returns
@@ -72,6 +75,7 @@ pub(crate) fn gather(
         }
     }
     name_apart(&mut files);
+    let besides: Vec<File> = files.extract_if(.., |file| file.beside.is_some()).collect();
     // By the name in lower case, since a file system may have changed it.
     let mut hosts: BTreeMap<String, (String, Vec<(PathBuf, Reading)>)> = BTreeMap::new();
     let mut entries = 0;
@@ -133,7 +137,53 @@ pub(crate) fn gather(
             gathered.hosts.push(host);
         }
     }
+    attach(besides, &mut gathered, look_at)?;
     Ok(gathered)
+}
+
+/// Gives each file to the host that it is named after. One that was named on its own, or a plain
+/// `hosts`, is for all hosts, under their own.
+fn attach(
+    mut files: Vec<File>,
+    gathered: &mut Gathered,
+    look_at: &mut dyn FnMut(&Path, &str) -> Result<bool>,
+) -> Result<()> {
+    let names = || gathered.hosts.iter().map(|host| host.capture.host.to_lowercase()).zip(0..);
+    let short =
+        names().map(|(name, at)| (name.split('.').next().unwrap_or_default().to_owned(), at));
+    let places: BTreeMap<String, usize> = short.chain(names()).collect();
+    let owner = |file: &File| {
+        let stem =
+            file.beside.as_ref().map(|(_, stem)| stem.clone()).filter(|stem| !stem.is_empty());
+        places.get(&stem.unwrap_or_else(|| folder_name(&file.path)).to_lowercase()).copied()
+    };
+    files.sort_by_cached_key(|file| owner(file).is_some());
+    for file in files {
+        let (kind, stem) = file.beside.clone().expect("it is one of those");
+        let text = read_text(&file.path)?;
+        look_at(&file.path, &text)?;
+        let is_for_all = !file.is_found || (kind == Beside::Hosts && ["", "etc"].contains(&&*stem));
+        let hosts = match owner(&file) {
+            _ if kind == Beside::Hosts && !beside::is_hosts_file(&text) => &mut [],
+            Some(at) => &mut gathered.hosts[at..=at],
+            None if is_for_all && kind != Beside::Hostname => &mut gathered.hosts[..],
+            None => &mut [],
+        };
+        let placed = |error: ScenarioError| error.in_file(Some(&file.path), "");
+        for identity in hosts.iter_mut().map(|host| &mut host.identity) {
+            match kind {
+                Beside::Hosts => identity.hosts_file = Some(file.path.clone()),
+                Beside::Hostname => {
+                    identity.hostname = Some(beside::hostname(&text).map_err(placed)?)
+                }
+                Beside::Env => identity
+                    .env_files
+                    .push((file.path.clone(), beside::variables(&text).map_err(placed)?)),
+            }
+        }
+        if hosts.is_empty() { &mut gathered.others } else { &mut gathered.files }.push(file.path);
+    }
+    Ok(())
 }
 
 /// `wireup collect` may know a host with its domain, and the other files without.
@@ -222,6 +272,7 @@ impl File {
         let kind = KINDS.iter().find(|(kind, _)| last.eq_ignore_ascii_case(kind));
         // A copy such as node0.addr.txt.bak is still of node0.
         let copied = KINDS.iter().find_map(|(kind, _)| stem.split_once(&format!(".{kind}.")));
+        let beside = Beside::named(last).map(|kind| (kind, host.trim().to_owned()));
         let host = if kind.is_some() { host } else { copied.map_or(stem, |it| it.0) }.trim();
         Self {
             path: path.to_owned(),
@@ -229,6 +280,7 @@ impl File {
             content: kind.map_or(Content::Any, |kind| kind.1),
             has_kind: kind.is_some(),
             is_found: false,
+            beside,
         }
     }
 

@@ -9,17 +9,19 @@ use rustc_hash::FxHashMap;
 use wireup_protocol::Shared;
 use wireup_protocol::host::capture::{Capture, Link};
 use wireup_protocol::host::{
-    Host, Interface, IpNet, NextHop, Route, RouteKind, Rule, RuleAction, Table, is_link_local,
+    DeviceKind, Host, Interface, IpNet, NextHop, Route, RouteKind, Rule, RuleAction, Table,
+    is_link_local,
 };
 use wireup_protocol::text::suggest;
 
+use super::beside::Identity;
 use super::route::Object;
 use super::{Reading, Source, firewall};
 use crate::format::error::{Result, ScenarioError, at_most, fail};
 use crate::format::hosts::{MAX_ADDRESSES_PER_HOST, check_mtu, check_name};
 use crate::model::fabric::firewall::Firewall;
 use crate::model::fabric::{Cable, Limits, Machine};
-use crate::model::interface_kind::InterfaceKind;
+use crate::model::interface_kind::{InterfaceKind, usual_device};
 
 /// A host, and how much is known of it.
 #[derive(Debug)]
@@ -36,6 +38,7 @@ pub(crate) struct Captured {
     /// Whether only an empty file says that it has no firewall.
     pub(crate) has_empty_firewall_file: bool,
     pub(crate) gaps: Vec<Gap>,
+    pub(crate) identity: Identity,
 }
 
 /// Something that the captures show to exist, and do not show enough of.
@@ -231,10 +234,24 @@ pub(super) fn interfaces(links: &[Link], source: Source) -> Vec<(Interface, bool
         interface.bond_member = link.bond_member;
         interface.rdma.clone_from(&link.rdma);
         interface.index = link.index;
+        interface.kind = device_kind(link, links, source);
         interface.rp_filter = link.rp_filter.map(|value| value.min(2));
         (interface, host_only || link.name == "lo")
     };
     links.iter().map(convert).collect()
+}
+
+/// Only `wireup collect` is sure of it. Elsewhere a bridge shows by its ports, or by its name.
+fn device_kind(link: &Link, all: &[Link], source: Source) -> DeviceKind {
+    let is_port = |it: &Link| it.master.as_ref() == Some(&link.name) && !it.bond_member;
+    match link.kind.as_deref() {
+        Some("bridge") => DeviceKind::Bridge,
+        Some("tun" | "wireguard") if !link.name.starts_with("tap") => DeviceKind::Tun,
+        None if source != Source::Collect => {
+            usual_device(&link.name, link.name != "ovs-system" && all.iter().any(is_port))
+        }
+        _ => DeviceKind::Plain,
+    }
 }
 
 /// `ip addr` does not name a link's kind, so this goes by its ports, and failing that by its name.
@@ -347,6 +364,7 @@ impl Captured {
             unread_firewall,
             has_empty_firewall_file,
             gaps,
+            identity: Identity::default(),
         })
     }
 

@@ -4,6 +4,7 @@
 //! each host's lines into a [`Reading`], and `host` adds a host's readings up.
 
 mod addr;
+mod beside;
 mod files;
 mod firewall;
 mod host;
@@ -21,6 +22,7 @@ use std::path::Path;
 use wireup_protocol::host::capture::Capture;
 use wireup_protocol::host::{Route, Rule};
 
+pub(crate) use self::beside::read_hosts;
 pub(crate) use self::files::{Gathered, gather};
 pub(crate) use self::host::{Captured, Gap};
 use self::link::Link;

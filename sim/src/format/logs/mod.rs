@@ -46,6 +46,9 @@ pub struct Named {
     pub error: Option<String>,
     /// What else it is about, such as a setting's value.
     pub subject: Option<String>,
+    /// The rank that printed it, and how many there are.
+    #[serde(skip)]
+    pub(crate) place: [Option<u32>; 2],
 }
 
 /// A message, with those that repeat it word for word.
@@ -174,7 +177,7 @@ fn named(lines: &[&str], pattern: &LogPattern) -> Named {
             Fact::Peer => named.peer = host(word),
             Fact::Dialled => {
                 let (address, port) = endpoint(word).unzip();
-                named.dialled = address;
+                named.dialled = address.or(named.dialled);
                 named.port = port.flatten().or(named.port);
             }
             Fact::Port => named.port = word.parse().ok(),
@@ -185,6 +188,15 @@ fn named(lines: &[&str], pattern: &LogPattern) -> Named {
             }
             Fact::Error => named.error = text(),
             Fact::Subject => named.subject = text(),
+            Fact::Interface => {
+                let after =
+                    |(at, _): (usize, _)| Some((&value[..at], endpoint(&value[at + 1..])?.0));
+                let (name, address) = value.match_indices(':').find_map(after).unzip();
+                (named.subject, named.source) = (name.map(str::to_owned), address);
+            }
+            Fact::HostOfThread => named.host = lines[0].split_whitespace().find_map(host_of_thread),
+            Fact::Rank => named.place[0] = word.parse().ok(),
+            Fact::Ranks => named.place[1] = word.parse().ok(),
         }
     }
     named
@@ -196,8 +208,22 @@ fn host(word: &str) -> Option<String> {
     (is_name && !["", "unknown"].contains(&word)).then(|| word.to_owned())
 }
 
-/// An IPv6 address is printed without brackets, so what follows its last colon is the port.
+/// The `node1` of `node1:4410:0`, in brackets or not, and after any label.
+fn host_of_thread(word: &str) -> Option<String> {
+    let mut parts = word.trim_end_matches(']').rsplit([':', '[']);
+    let are_numbers = parts.by_ref().take(2).all(|part| part.parse::<u32>().is_ok());
+    // A time of day has the same shape.
+    let is_name = |name: &&str| name.starts_with(|c: char| c.is_alphabetic());
+    parts.next().filter(is_name).filter(|_| are_numbers).and_then(host)
+}
+
+/// An IPv6 address may be printed without brackets, so what follows its last colon is the port.
 fn endpoint(word: &str) -> Option<(IpAddr, Option<u16>)> {
+    if word.contains(['<', '%']) || word.starts_with("::ffff:") {
+        let (address, port) = word.split_once('<').unwrap_or((word, ""));
+        let address: IpAddr = address.split('%').next()?.parse().ok()?;
+        return Some((address.to_canonical(), port.split('>').next()?.parse().ok()));
+    }
     let with_port = || {
         let (address, port) = word.rsplit_once(':')?;
         Some((address.parse().ok()?, Some(port.parse().ok().filter(|&port| port >= 1024)?)))

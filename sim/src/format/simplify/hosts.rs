@@ -76,6 +76,8 @@ pub(super) fn drop_detail(original: &Original, mut n: usize) -> Option<Spec> {
         |host| host.big_endian = false,
         |host| host.firewall.clear(),
         |host| host.rules.clear(),
+        |host| host.env.clear(),
+        |host| host.names.clear(),
         |host| {
             host.version = None;
             host.job_key = None;

@@ -42,7 +42,7 @@ impl QueuePairs {
         port: Port,
     ) -> Result<u16, NetError> {
         // A listener's queue holds one more than its backlog.
-        self.listeners.open(cx, socket, port, CM_BACKLOG - 1)
+        self.listeners.open(cx, socket, (super::Scope::All, port), CM_BACKLOG - 1)
     }
 
     /// It does nothing if `listen` had failed.

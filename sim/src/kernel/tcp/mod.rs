@@ -97,10 +97,11 @@ impl<P: Pipe> Tcp<P> {
         &mut self,
         cx: &mut Context,
         socket: (ProcessId, Fd),
-        port: Port,
+        (ip, port): (Option<IpAddr>, Port),
         backlog: u32,
     ) -> Result<u16, NetError> {
-        self.listeners.open(cx, socket, port, allowed_backlog(cx, socket.0, backlog))
+        let scope = ip.map_or(Scope::All, Scope::Only);
+        self.listeners.open(cx, socket, (scope, port), allowed_backlog(cx, socket.0, backlog))
     }
 
     /// For a client that hands out ports itself. Returns the listener's index.
@@ -185,7 +186,11 @@ impl<P: Pipe> Tcp<P> {
         let interfaces = &cx.fabric.topology.machine(host).host.interfaces;
         let mut addresses = interfaces.iter().flat_map(|it| it.nets()).map(|net| net.addr());
         let outer = addresses.find(|ip| ip.is_ipv4() && !ip.is_loopback());
-        let to = SocketAddr::new(outer.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
+        let usual = outer.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let to = match self.listeners.scopes(host, port).min_by_key(|it| !it.covers(usual)) {
+            Some(scope @ Scope::Only(ip)) if !scope.covers(usual) => SocketAddr::new(ip, port),
+            _ => SocketAddr::new(usual, port),
+        };
         let end = self.open(cx, host, [None, None], OUTSIDE_ADDRESS, to);
         self.connections[end].process = Some(process);
         assert!(cx.open_file(process), "an outsider has no limit");

@@ -79,6 +79,19 @@ pub(super) fn shares_memory(scheme: Scheme, values: &Values) -> bool {
     }
 }
 
+/// The one component that `pml` asks for, if that is not ob1.
+pub(super) fn other_pml(values: &Values) -> Option<(&str, Vec<Finding>)> {
+    let pml = Choice::of(values, key::PML);
+    let name = pml.asked_for().next().filter(|&name| pml.names.len() == 1 && name != "ob1")?;
+    let is_lifted = |what: &str| values.keys().any(|key| key.ends_with(&format!("_{name}_{what}")));
+    let caveat = (!is_lifted("tls") || !is_lifted("devices")).then(|| {
+        Finding::Caveat(format!(
+            "Where a host has no RDMA device, Open MPI 4.1 and 5.0 refuse pml {name} unless they are given --mca pml_{name}_tls any --mca pml_{name}_devices any. The btl_tcp parameters have no effect under it; --mca pml ob1 goes back to them."
+        ))
+    });
+    Some((name, Vec::from_iter(caveat)))
+}
+
 pub(super) fn allows_tcp(values: &Values) -> bool {
     Choice::of(values, key::BTL).allows("tcp")
 }
@@ -107,10 +120,10 @@ pub(super) fn findings(scheme: Scheme, values: &Values, job: &Job) -> Vec<Findin
         return fails(Stage::Init, Outcome::Error, why);
     } else if !pml.allows("ob1") {
         let reason = format!(
-            "With pml set to {}, Open MPI does not use the TCP transport that is simulated here, and the btl_tcp parameters have no effect. UCX takes its interfaces from UCX_NET_DEVICES, and libfabric from its provider.",
+            "With pml set to {}, Open MPI does not use the TCP transport that is simulated here, and the btl_tcp parameters have no effect.",
             values[key::PML]
         );
-        return doubt(reason, if pml.allows("ucx") { "ucx_info -d" } else { "fi_info" });
+        return doubt(reason, "mpirun --mca pml_base_verbose 10 -np 2 ./app");
     } else if let Some(why) = btl.refusal(key::BTL, scheme) {
         return fails(Stage::Init, Outcome::Error, why);
     } else if !btl.allows("self") {
@@ -145,9 +158,8 @@ pub(super) fn findings(scheme: Scheme, values: &Values, job: &Job) -> Vec<Findin
         findings.push(Finding::Caveat(format!(
             "With mtl set to {mtl}, Open MPI may use that in place of the TCP transport; --mca pml ob1 rules it out."
         )));
-    } else if pml.allows("cm") || pml.allows("ucx") {
-        let text =
-            "Open MPI picks ob1 over TCP, and not UCX or libfabric; --mca pml ob1 makes sure.";
+    } else if pml.leaves_out || pml.names.len() > 1 {
+        let text = "Open MPI picks ob1 over TCP, and no other library such as libfabric; --mca pml ob1 makes sure.";
         findings.push(Finding::Assumption(text.to_owned()));
     }
     findings

@@ -10,6 +10,8 @@ const BEFORE_5: &[&str] = &["ompi-1", "ompi-2", "ompi-4"];
 const SINCE_5: &[&str] = &["ompi-5", "ompi-5-weighted"];
 
 pub(super) const PATTERNS: LogPatterns = LogPatterns {
+    software: "Open MPI",
+    hint: |_| None,
     messages: MESSAGES,
     marks: &[
         ("ORTE ", BEFORE_5),

@@ -14,8 +14,8 @@ mod values;
 
 use self::values::key;
 use crate::advisor::{
-    Advisor, Change, Command, Files, Given, Job, LogPatterns, Plan, Problem, Sources, Trial,
-    Values, Version,
+    Advisor, Change, Command, Files, Finding, Given, Job, LogPatterns, Plan, Problem, Software,
+    Sources, Trial, Values, Version,
 };
 use crate::families::ompi::pairing::Scheme;
 
@@ -51,13 +51,9 @@ fn is_5(scheme: Scheme) -> bool {
     matches!(scheme, Scheme::Ompi5Netlink | Scheme::Ompi5Weighted)
 }
 
-impl Advisor for OpenMpi {
+impl Software for OpenMpi {
     fn software(&self) -> &'static str {
-        "Open MPI"
-    }
-
-    fn launcher(&self) -> &'static str {
-        "mpirun"
+        log::PATTERNS.software
     }
 
     fn versions(&self) -> &'static [Version] {
@@ -83,6 +79,16 @@ impl Advisor for OpenMpi {
 
     fn log_patterns(&self) -> LogPatterns {
         log::PATTERNS
+    }
+}
+
+impl Advisor for OpenMpi {
+    fn launcher(&self) -> &'static str {
+        "mpirun"
+    }
+
+    fn hands_over<'a>(&self, values: &'a Values) -> Option<(&'a str, Vec<Finding>)> {
+        components::other_pml(values)
     }
 
     fn is_settings_file(&self, name: &str) -> bool {
