@@ -84,7 +84,7 @@ pub(crate) enum Command {
     Replay(ReplayArgs),
     /// Save this host's interfaces, routes and limits, for `wireup explain`
     Collect(CollectArgs),
-    /// Say whether Open MPI would connect on captured hosts, why not, and which setting fixes it
+    /// Say whether an MPI or PyTorch job would connect on captured hosts, why not, and which setting fixes it
     Explain(ExplainArgs),
     /// Show the protocols, their profiles and the kinds of fault
     List(ListArgs),

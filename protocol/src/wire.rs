@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Bytes, Out, StreamId};
+use crate::Bytes;
 
 /// Bytes read from a stream and not yet decoded. Whole frames come out without a copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -68,7 +68,7 @@ impl Unread {
         Some(body.into())
     }
 
-    /// The next of what [`write_note`] has sent, once it is whole.
+    /// The next of what [`note`] has made, once it is whole.
     pub(crate) fn take_note<N: DeserializeOwned>(&mut self) -> Result<Option<N>, Malformed> {
         const LONGEST: usize = 1 << 20;
         let Some(len) = self.peek().map(|len| u32::from_be_bytes(len) as usize) else {
@@ -130,10 +130,6 @@ pub(crate) fn encode(data: &impl Serialize) -> Bytes {
 pub(crate) fn note(data: &impl Serialize) -> Bytes {
     let body = encode(data);
     [&(body.len() as u32).to_be_bytes()[..], &body].concat().into()
-}
-
-pub(crate) fn write_note<T>(stream: StreamId, data: &impl Serialize, out: &mut Out<T>) {
-    out.write(stream, note(data));
 }
 
 /// The pieces of a message as one.

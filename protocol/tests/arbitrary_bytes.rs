@@ -1,4 +1,4 @@
-//! Whatever a connection carries and however it is split, no TCP profile panics or misuses a handle.
+//! Whatever a connection carries and however it is split, a TCP profile does not panic or misuse a handle.
 
 mod driver;
 
@@ -9,8 +9,11 @@ use proptest::test_runner::RngSeed;
 use wireup_protocol::builtin::Profile;
 use wireup_protocol::{Input, StreamId};
 
+/// Those whose first stream is between two ranks, with a hello and then messages.
 fn profiles() -> impl Strategy<Value = Profile> {
-    select(Profile::all().into_iter().filter(|p| p.protocol == "tcp").collect::<Vec<_>>())
+    let has_stages = |name: &str| ["gloo", "nccl", "ucx"].iter().any(|it| name.starts_with(it));
+    let is_plain = |profile: &Profile| profile.protocol == "tcp" && !has_stages(profile.name);
+    select(Profile::all().into_iter().filter(is_plain).collect::<Vec<_>>())
 }
 
 fn cuts() -> impl Strategy<Value = Vec<Index>> {

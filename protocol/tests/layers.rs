@@ -53,6 +53,29 @@ fn only_the_list_of_built_in_protocols_names_a_family() {
 }
 
 #[test]
+fn no_source_file_outside_a_stacks_folder_says_its_name() {
+    // The last holds the names that Open MPI gives its own components.
+    let lists = ["src/builtin.rs", "families/mod.rs", "ompi/advisor/components.rs"];
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let mut paths: Vec<PathBuf> = CRATES.iter().map(|name| root.join(name).join("src")).collect();
+    let mut read = 0;
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if !lists.iter().any(|list| path.ends_with(list)) && !path.ends_with("tests.rs") {
+            let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).to_lowercase();
+            let words: BTreeSet<&str> = text.split(|c: char| !c.is_alphabetic()).collect();
+            for name in wireup_protocol::builtin::stacks().map(|it| it.software().to_lowercase()) {
+                let is_own = path.parent().unwrap().ends_with(&name);
+                assert!(is_own || !words.contains(&*name), "{} names {name}", path.display());
+            }
+            read += 1;
+        }
+    }
+    assert!(read > 300, "only {read} files were read");
+}
+
+#[test]
 fn a_cycle_is_seen_however_it_is_spelt() {
     let cycles = |b: &str| {
         let root = format!(

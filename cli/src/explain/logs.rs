@@ -110,7 +110,10 @@ fn facts(logged: &Logged) -> String {
 fn agreement(logged: &Logged, verdicts: &BTreeMap<String, Verdict>) -> Vec<String> {
     let sentence = |(how, lead): (Agreement, &str)| {
         let profiles = logged.agreement.iter().filter(|(_, own)| **own == how);
-        let versions = list(profiles.map(|(name, _)| &verdicts[name].version));
+        let versions = list(profiles.map(|(name, _)| match &verdicts[name] {
+            own if own.software == logged.software && verdicts.len() > 1 => own.version.clone(),
+            other => format!("{} {}", other.software, other.version),
+        }));
         (!versions.is_empty()).then(|| format!("{lead} {versions}."))
     };
     [

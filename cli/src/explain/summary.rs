@@ -100,11 +100,13 @@ fn headline(verdict: &Verdict) -> String {
         None => return "the job CONNECTS.".to_owned(),
         Some(FailureKind::Unknown) => return "CANNOT TELL whether the job connects.".to_owned(),
         Some(FailureKind::Stall) if verdict.recovers => &format!("STALLS for {stall}"),
+        Some(FailureKind::Stall) if verdict.after_stall.is_some() => &format!("STALLS for {stall}"),
         Some(FailureKind::Hang) => "HANGS",
         Some(FailureKind::Stall) => &format!("STALLS for {stall} and then aborts"),
         Some(_) => "ABORTS",
     };
     let when = match verdict.when {
+        _ if verdict.after_stall.is_some() => " at launch, and its ranks then fail",
         _ if verdict.stage == Some(Stage::Launch) => " at launch",
         _ if verdict.stage == Some(Stage::Rendezvous) => " before its ranks have met",
         _ if verdict.stage == Some(Stage::Init) => " as its ranks start",

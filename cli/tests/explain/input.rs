@@ -93,7 +93,7 @@ fn bad_input_exits_with_2_and_names_its_cause() {
         (explain(empty.path(), &[]), "there is no capture in"),
         (explain(routes.path(), &[]), "routes for n1, but no addresses"),
         (explain("nowhere", &[]), "cannot read nowhere"),
-        (explain("scenarios/cts/iwarp.toml", &[]), "only Open MPI's TCP transport"),
+        (explain("scenarios/cts/iwarp.toml", &[]), "only software that connects over TCP"),
         (explain(&scenario, &["--out", scenario.to_str().unwrap()]), "would overwrite the input"),
         (explain(&sound, &["--profile", "ompi4"]), "did you mean `ompi-4`"),
         (

@@ -8,6 +8,7 @@ mod lab_sites;
 mod logs;
 mod recordings;
 mod sites;
+mod stacks;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -96,7 +96,9 @@ fn every_help_has_an_example_with_flags_that_exist() {
             let help = folder.wireup(&format!("{name} {flag}")).passed();
             let (reference, examples) = help.split_once("\nExample").expect(&name);
             assert!(examples.contains(&format!("wireup {name}")), "{help}");
-            for flag in examples.split_whitespace().filter(|word| word.starts_with("--")) {
+            // What follows `--` is another program's.
+            let own = examples.lines().flat_map(|line| line.split(" -- ").next());
+            for flag in own.flat_map(str::split_whitespace).filter(|word| word.starts_with("--")) {
                 assert!(reference.contains(flag), "{name} has no {flag}");
             }
         }

@@ -33,6 +33,18 @@ fn eight_ranks_have_28_links_under_each_protocol() {
 }
 
 #[test]
+fn the_stacks_connect_and_replay_whatever_their_variables_say() {
+    let elsewhere = "[env]\nMASTER_ADDR = \"nowhere.invalid\"\nUCX_NET_DEVICES = \"ib9\"";
+    for (profile, links) in
+        [("gloo", 6), ("nccl", 12), ("nccl-2.21", 12), ("ucx", 6), ("ucx-1.13", 6)]
+    {
+        let job = Job::new("tcp", 4, &format!("{PATIENT}\n{elsewhere}"));
+        job.run(&format!("{RECORDED} --profile {profile}")).assert_links(links);
+        job.run("replay log --json").assert_links(links);
+    }
+}
+
+#[test]
 fn pairs_take_their_turns_in_order() {
     let job = Job::new("tcp", 4, &format!("{PATIENT}\n[workload]\norder = \"in-turn\""));
     job.run(RECORDED).assert_links(6);

@@ -116,6 +116,8 @@ pub struct Job {
     pub is_launched: bool,
     /// Whether a host has an IPv6 address beyond its links.
     pub has_ipv6: bool,
+    /// Whether a host or a router filters packets.
+    pub has_firewall: bool,
     /// Whether a host is known to have an RDMA device.
     pub has_rdma: bool,
 }
@@ -211,7 +213,12 @@ pub enum Change<'a> {
     /// The ranks use all interfaces but these and loopback.
     Exclude(&'a [Item]),
     /// The ranks listen on these ports.
-    Ports(RangeInclusive<u16>),
+    Ports {
+        /// The range.
+        ports: RangeInclusive<u16>,
+        /// Whether they may listen over IPv6 too.
+        ipv6: bool,
+    },
     /// The launcher uses these interfaces alone, or with none any.
     LauncherInclude(&'a [Item]),
     /// The launcher listens on these ports.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::{ADDRESS, MAGIC, Query};
 use crate::family::{Timer, TimerKind};
-use crate::wire::{Unread, write_note};
+use crate::wire::{Unread, note};
 use crate::{Bytes, Input, NetError, Out, Rank, Reason, StreamId};
 
 const RETRY: TimerKind = TimerKind("store-retry");
@@ -72,7 +72,7 @@ impl Client {
 
     pub(super) fn send(&self, query: &Query, out: &mut Out<Timer>) {
         if let State::Connected { stream, .. } = self.state {
-            write_note(stream, query, out);
+            out.write(stream, note(query));
         }
     }
 

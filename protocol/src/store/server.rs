@@ -6,7 +6,7 @@ use super::client::Client;
 use super::{MAGIC, Query, Slot};
 use crate::family::Timer;
 use crate::tables::ByHandle;
-use crate::wire::{Unread, write_note};
+use crate::wire::{Unread, note};
 use crate::{Bytes, Input, ListenerId, Out, Port, Reason, StreamId};
 
 /// Linux cuts it down to `somaxconn`.
@@ -80,11 +80,11 @@ impl Server {
                 }
                 (Ok(Some(Query::Set(slot, card))), true) => {
                     let waiting = self.waiting.remove(&slot).unwrap_or_default();
-                    waiting.into_iter().for_each(|asker| write_note(asker, &card, out));
+                    waiting.into_iter().for_each(|asker| out.write(asker, note(&card)));
                     self.cards.insert(slot, card);
                 }
                 (Ok(Some(Query::Get(slot))), true) => match self.cards.get(&slot) {
-                    Some(card) => write_note(stream, card, out),
+                    Some(card) => out.write(stream, note(card)),
                     None => self.waiting.entry(slot).or_default().push(stream),
                 },
                 _ => return self.drop(stream, out),

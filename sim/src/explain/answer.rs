@@ -135,6 +135,9 @@ pub struct Verdict {
     pub stage: Option<Stage>,
     /// Whether the job goes on after its stall.
     pub recovers: bool,
+    /// If the launch only stalls and the ranks then fail, their two outcomes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_stall: Option<[Outcome; 2]>,
     /// How long its stall lasts, where that is not one time-out of a SYN.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall_seconds: Option<u64>,
@@ -172,6 +175,7 @@ impl Verdict {
     pub(super) fn new(software: &'static str, version: &str, between: [String; 2]) -> Self {
         Self {
             software,
+            after_stall: None,
             stall_seconds: None,
             by_chance: false,
             chosen: BTreeMap::new(),

@@ -169,6 +169,7 @@ impl Cluster {
             ranks_per_host: ranks_on.iter().copied().max().unwrap_or(1),
             is_launched: head.is_some(),
             has_ipv6: shared.keys().any(IpAddr::is_ipv6),
+            has_firewall: topology.machines.iter().any(|machine| !machine.firewall.is_empty()),
             has_rdma: interfaces.clone().any(|interface| interface.rdma.is_some()),
         };
         shared.retain(|_, holders| holders.len() > 1);

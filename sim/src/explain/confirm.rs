@@ -151,9 +151,12 @@ fn compared(
         Outcome::Unreachable => Outcome::Error,
         _ => outcome,
     };
-    let is_as_predicted = as_given.stalls == verdict.recovers
-        && [verdict.outcome, verdict.reverse_outcome].map(seen)
-            == [as_given.outcome, as_given.reverse_outcome];
+    let predicted =
+        verdict.after_stall.unwrap_or([verdict.outcome, verdict.reverse_outcome]).map(seen);
+    let stalls =
+        verdict.recovers || verdict.after_stall.is_some_and(|it| it.contains(&Outcome::Connected));
+    let is_as_predicted =
+        as_given.stalls == stalls && predicted == [as_given.outcome, as_given.reverse_outcome];
     let is_as_predicted = is_as_predicted || (verdict.by_chance && as_given.connects());
     let agrees = is_as_predicted && with_fix.as_ref().is_none_or(Observed::connects);
     let agrees = (verdict.kind != Some(FailureKind::Unknown)).then_some(agrees);

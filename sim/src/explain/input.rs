@@ -324,8 +324,9 @@ impl From<Problem> for ScenarioError {
 
 /// An empty file may be what a failed `ssh HOST ip addr > HOST.txt` left.
 fn note_passed_over<'a>(files: impl Iterator<Item = &'a PathBuf>, notes: &mut Notes) {
+    let is_empty = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.len() == 0);
     let (empty, others): (Vec<_>, Vec<_>) =
-        files.partition(|path| path.metadata().is_ok_and(|file| file.len() == 0));
+        files.partition(|path| is_empty(path) && !is_named_as_log(path));
     let names = |paths: &[&PathBuf]| {
         some_of(paths.iter().map(|path| path.file_name().unwrap_or_default().display()))
     };

@@ -164,7 +164,10 @@ pub(super) fn compare(
     let holders = if logs.is_empty() { BTreeMap::new() } else { holders(cluster) };
     let mut all = Vec::new();
     for (Found { log, .. }, mut logged) in sifted(logs) {
-        let held = |address| (address, holders.get(&address).cloned().unwrap_or_default());
+        let held = |address: IpAddr| match holders.get(&address) {
+            _ if address.is_loopback() => (address, vec!["lo".to_owned()]),
+            holders => (address, holders.cloned().unwrap_or_default()),
+        };
         logged.holders = logged.named.addresses().map(held).collect();
         let is_its_own = |verdict: &Verdict| {
             let mut frameworks =
@@ -241,7 +244,10 @@ fn agreement(logged: &Logged, verdict: &Verdict) -> Agreement {
     let blamed: Vec<_> =
         broken.flat_map(|it| [&it.from, &it.to]).chain(&verdict.guilty).map(interface).collect();
     let is_blamed = logged.named.dialled.or(logged.named.source).is_none_or(|address| {
-        logged.holders[&address].iter().any(|holder| blamed.contains(&interface(holder)))
+        // No host need hold the address of a server, and every host holds loopback's.
+        stage == Stage::Rendezvous
+            || verdict.pairs.iter().any(|it| it.problem.is_some() && it.to_addr == address)
+            || logged.holders[&address].iter().any(|holder| blamed.contains(&interface(holder)))
     });
     match (logged.stages.contains(&stage) && is_blamed, is_failure) {
         (true, _) => Agreement::Agrees,

@@ -143,7 +143,7 @@ pub(super) fn apply_doubts(
         verdict.settled_by = Some(command);
         verdict.stage = None;
         verdict.when = None;
-        verdict.recovers = false;
+        (verdict.recovers, verdict.after_stall) = (false, None);
         verdict.odd_host = None;
     }
     doubts.into_iter().for_each(|doubt| notes.caveat(doubt.reason));
@@ -221,6 +221,8 @@ fn of_launch(bench: &Bench, ranks: Verdict, trouble: launch::Trouble) -> Verdict
     verdict.guilty =
         guilty.chain(ranks.guilty.iter().cloned()).collect::<BTreeSet<_>>().into_iter().collect();
     verdict.recovers = trouble.recovers && ranks.connects();
+    verdict.after_stall =
+        (trouble.recovers && !ranks.connects()).then_some([ranks.outcome, ranks.reverse_outcome]);
     let between = trouble.hosts.map(|host| bench.cluster.name(host).to_owned());
     if ranks.connects() {
         verdict.between = between;

@@ -52,6 +52,17 @@ fn the_crossed_dial_is_found_and_robust_has_none() {
 }
 
 #[test]
+fn the_stacks_connect_in_every_order_and_none_survives_a_reset() {
+    for profile in ["gloo", "nccl", "nccl-2.21", "ucx", "ucx-1.13"] {
+        let scenario = load("check/tcp").with_profile(profile).unwrap();
+        let result = scenario.check(&Bounds::default()).unwrap();
+        assert!(result.passed && result.complete, "{profile}: {:?}", result.unmet);
+        let found = scenario.check(&with_faults(1, &["reset"])).unwrap().counterexample;
+        assert!(!found.expect(profile).result.passed);
+    }
+}
+
+#[test]
 fn an_added_fault_is_saved_with_the_counterexample() {
     let scenario = load("check/tcp").with_profile("ompi-4").unwrap();
     assert!(scenario.check(&Bounds::default()).unwrap().passed);

@@ -16,7 +16,7 @@ fn hint(ip: IpAddr) -> Option<String> {
             " Gloo falls back to it if a host's name is not one of its addresses in /etc/hosts."
         }
         _ if ip.is_loopback() => {
-            " The peer's host name resolves to it, as Debian and Ubuntu write /etc/hosts. Change that line, or override it:"
+            " The peer's host name resolves to it, as Debian and Ubuntu write /etc/hosts."
         }
         _ => "",
     };

@@ -8,7 +8,7 @@ use crate::advisor::{
     Call, Doubt, Edit, Finding, Job, Layout, LogPatterns, Seat, Software, Stack, Version, Wanted,
 };
 use crate::endpoint::Endpoint;
-use crate::host::{Host, Listed};
+use crate::host::{Host, Listed, is_link_local};
 use crate::pairing::Pair;
 use crate::store::{self, advice};
 use crate::text::some_of;
@@ -106,6 +106,12 @@ impl Stack for NcclAdvisor {
             }
         };
         let listeners: Vec<Listeners> = hosts.iter().map(listeners).collect();
+        let mut findings = findings(hosts);
+        let is_scoped = |own: &Listeners| own.all.iter().any(|it| is_link_local(it.ip()));
+        findings.extend(listeners.iter().position(is_scoped).map(|at| {
+            let name = &hosts[at].name;
+            Finding::Warning(format!("{name} takes a link-local address, which works only if every host has that link under the same number; set {INTERFACES}"))
+        }));
         let (all, is_crowded) = (hosts.to_vec(), job.ranks_per_host > 1);
         let calls = move |own: usize, peer: usize| {
             let call = |to: Endpoint, purpose| {
@@ -136,7 +142,7 @@ impl Stack for NcclAdvisor {
             calls.into_iter().collect()
         };
         Layout {
-            findings: findings(hosts),
+            findings,
             seats: hosts.iter().map(|host| seat(host, quirks)).collect(),
             rendezvous: advice::rendezvous(hosts),
             calls: Box::new(calls),

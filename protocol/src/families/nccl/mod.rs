@@ -29,7 +29,7 @@ use crate::settings::{Common, SettingError, Table, Value};
 use crate::store::{self, Store};
 use crate::stripes::Stripes;
 use crate::tables::{ByHandle, ByRank};
-use crate::wire::{Unread, encode, note, write_note};
+use crate::wire::{Unread, encode, note};
 use crate::{
     Boot, Bytes, Input, Link, ListenerId, Message, NetError, Node, Out, Port, Rank, Reason, Shared,
     StreamId, Transport,
@@ -312,13 +312,13 @@ impl Nccl {
 
     fn connected(&mut self, stream: StreamId, out: &mut Out<Timer>) {
         let Some(Dial { peer, hello, .. }) = self.dials.connected(stream) else { return };
-        write_note(stream, &(self.magic_of(&hello), &hello), out);
+        out.write(stream, note(&(self.magic_of(&hello), &hello)));
         match hello {
             Hello::Ring => {
                 self.track(stream, Role::Ring(peer));
                 self.next = Some(stream);
                 let passed_on = self.ring.iter().take(self.size as usize - 1);
-                passed_on.for_each(|known| write_note(stream, known, out));
+                passed_on.for_each(|known| out.write(stream, note(known)));
             }
             Hello::Data(_) => {
                 self.track(stream, Role::Data(peer));
@@ -354,7 +354,7 @@ impl Nccl {
                 {
                     self.ring.push(known);
                     if let Some(next) = self.next.filter(|_| self.ring.len() < self.size as usize) {
-                        write_note(next, &known, out);
+                        out.write(next, note(&known));
                     }
                 }
             }

@@ -141,7 +141,7 @@ impl Stack for UcxAdvisor {
                 .map(|pair| Call {
                     pair,
                     ports: theirs.ports.clone(),
-                    purpose: "for a lane, and every lane must work",
+                    purpose: "for a lane that UCX cannot do without",
                 })
                 .collect())
         };

@@ -30,7 +30,7 @@ use crate::family::{Config, Family, Row, Timer};
 use crate::host::Host;
 use crate::stripes::Stripes;
 use crate::tables::{ByHandle, ByRank};
-use crate::wire::{Unread, encode, note, write_note};
+use crate::wire::{Unread, encode, note};
 use crate::{
     Boot, Bytes, Input, Link, ListenerId, Message, NetError, Node, Out, Port, Rank, Reason, Shared,
     StreamId, Transport,
@@ -350,7 +350,7 @@ impl Ucx {
             // Nothing is ever sent on it, so only whether it connects matters.
             self.close(stream, out);
         } else {
-            write_note(stream, &Greeting { magic: MAGIC, rank: self.rank, device: lane.0 }, out);
+            out.write(stream, note(&Greeting { magic: MAGIC, rank: self.rank, device: lane.0 }));
         }
         if self.due.front() == Some(&(peer, lane)) {
             self.due.pop_front();

@@ -136,12 +136,15 @@ fn search(bench: &Bench, start: Start, ranges: &[RangeInclusive<u16>]) -> Option
         Some(_) => ports::split(range).0,
         None => range.clone(),
     });
-    [None].into_iter().chain(ports.map(|ports| Some(Change::Ports(ports)))).find_map(|ports| {
-        let bases = repairs
-            .iter()
-            .map(|it| changed(&changed(it, &for_launcher), std::slice::from_ref(&ports)));
-        Search::best(bench, start, &items, &bases.collect::<Vec<_>>())
-    })
+    let ipv6 = bench.cluster.job.has_ipv6;
+    [None].into_iter().chain(ports.map(|ports| Some(Change::Ports { ports, ipv6 }))).find_map(
+        |ports| {
+            let bases = repairs
+                .iter()
+                .map(|it| changed(&changed(it, &for_launcher), std::slice::from_ref(&ports)));
+            Search::best(bench, start, &items, &bases.collect::<Vec<_>>())
+        },
+    )
 }
 
 /// Whether nothing is known against some settings before they are simulated.

@@ -67,7 +67,8 @@ impl Seats {
             }
             seats.hosts.push(Shared::new(host));
         }
-        for (key, values) in values {
+        // Each host's number among the others is no setting that anyone would look for.
+        for (key, values) in values.into_iter().filter(|(key, _)| !key.ends_with("RANK")) {
             let told = values.into_iter().take(MOST_VALUES_TOLD);
             seats.settings.extend(told.map(|(value, source)| Setting {
                 key: key.clone(),

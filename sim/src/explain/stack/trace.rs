@@ -201,7 +201,7 @@ impl Trace {
                 blame::ports(&ports, call.ports.is_some())
             ),
             Some(nic) => format!("{ip} ({})", topology.name(nic)),
-            None => format!("{ip}, to reach {first}"),
+            None => format!("{ip} (meant for {first})"),
         };
         let reason = if stage == Stage::Rendezvous { "" } else { self.why(hosts[1]) };
         let cause = format!("{dialler} dials {target} {}, but {why}. {reason}", call.purpose);

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use wireup_protocol::builtin::advisors;
+use wireup_protocol::builtin::{advisors, stacks};
 
 use super::*;
 
@@ -108,7 +108,10 @@ fn a_log_with_too_many_messages_is_refused() {
 #[test]
 fn every_pattern_has_a_name_of_its_own_and_is_in_the_manual() {
     let manual = include_str!("../../../../docs/logs.md");
-    for pattern in advisors().flat_map(|advisor| advisor.log_patterns().messages) {
+    let of_stacks = stacks().flat_map(|stack| [stack.log_patterns(), stack.framework()]);
+    for pattern in
+        advisors().map(|it| it.log_patterns()).chain(of_stacks).flat_map(|it| it.messages)
+    {
         assert_eq!(
             manual.matches(&format!("| `{}` |", pattern.name)).count(),
             1,

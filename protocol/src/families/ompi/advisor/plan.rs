@@ -6,7 +6,9 @@ use std::ops::RangeInclusive;
 use super::values::{self, filter, key};
 use super::{SCHEMES, VERSIONS, components, is_5, launcher};
 use crate::Shared;
-use crate::advisor::{Endpoints, Finding, Item, Job, Off, Plan, Problem, Stage, Values, Version};
+use crate::advisor::{
+    Doubt, Endpoints, Finding, Item, Job, Off, Plan, Problem, Stage, Values, Version,
+};
 use crate::families::ompi::mca::{self, Mca};
 use crate::families::ompi::pairing::{Modules, Scheme, TurnedOff};
 use crate::host::{Host, Interface, is_link_local};
@@ -54,6 +56,17 @@ impl TcpPlan {
                     values[key::PORT_RANGE].trim()
                 ),
             });
+        }
+        if values::ipv6_ports_differ(values, job) {
+            findings.push(Finding::Doubt(Doubt {
+                reason: format!(
+                    "Over IPv6 the ranks take other ports than over IPv4, which is not modelled. Give {} and {} the values of their IPv4 twins.",
+                    key::PORT_MIN_V6,
+                    key::PORT_RANGE_V6
+                ),
+                command: "mpirun -n 2 --map-by node --mca btl_base_verbose 30 ./app".to_owned(),
+                cuts_both_ways: false,
+            }));
         }
         for key in [key::INCLUDE, key::EXCLUDE, key::OOB_INCLUDE, key::OOB_EXCLUDE] {
             findings.extend(filter(values, key).filter_map(Result::err).map(|item| {

@@ -19,11 +19,9 @@ const PARAM_FILES: &str = "mca_base_param_files";
 const MAX_SETTINGS: usize = 10_000;
 const MAX_SETTING_BYTES: usize = 1 << 16;
 /// The starts of parameters that are not modelled, and change what a job sees of its network.
-const UNMODELLED: [&str; 9] = [
+const UNMODELLED: [&str; 7] = [
     "if_base_",
     "btl_tcp_flags",
-    "btl_tcp_port_min_v6",
-    "btl_tcp_port_range_v6",
     "oob_tcp_disable_ipv4",
     "oob_tcp_retry_delay",
     "mca_base_component_path",

@@ -20,6 +20,7 @@ const JOB: Job = Job {
     ranks_per_host: 2,
     is_launched: true,
     has_ipv6: false,
+    has_firewall: false,
     has_rdma: false,
 };
 const OMPI_4: &Version = &VERSIONS[2];
@@ -194,4 +195,16 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn ports_for_a_firewall_are_set_for_both_families() {
+    use super::values::{changed, ipv6_ports_differ};
+    let job = Job { has_ipv6: true, has_firewall: true, ..JOB };
+    let with = |ipv6| {
+        changed(&Values::new(), crate::advisor::Change::Ports { ports: 50000..=50090, ipv6 })
+    };
+    assert_eq!(with(true)["btl_tcp_port_min_v6"], "50000");
+    assert!(ipv6_ports_differ(&with(false), &job) && !ipv6_ports_differ(&with(true), &job));
+    assert!(!ipv6_ports_differ(&with(false), &Job { has_firewall: false, ..job }));
 }

@@ -19,6 +19,8 @@ pub(super) mod key {
     pub(crate) const LINKS: &str = "btl_tcp_links";
     pub(crate) const PORT_MIN: &str = "btl_tcp_port_min_v4";
     pub(crate) const PORT_RANGE: &str = "btl_tcp_port_range_v4";
+    pub(crate) const PORT_MIN_V6: &str = "btl_tcp_port_min_v6";
+    pub(crate) const PORT_RANGE_V6: &str = "btl_tcp_port_range_v6";
     pub(crate) const OOB_INCLUDE: &str = "oob_tcp_if_include";
     pub(crate) const OOB_EXCLUDE: &str = "oob_tcp_if_exclude";
     pub(crate) const OOB_PORTS: &str = "oob_tcp_dynamic_ipv4_ports";
@@ -29,12 +31,14 @@ pub(super) mod key {
 }
 
 /// Those that this advisor reads, and the simulated ranks do not.
-const OWN: [&str; 12] = [
+const OWN: [&str; 14] = [
     key::PML,
     key::MTL,
     key::BTL,
     key::REACHABLE,
     key::PORT_RANGE,
+    key::PORT_MIN_V6,
+    key::PORT_RANGE_V6,
     key::OOB_INCLUDE,
     key::OOB_EXCLUDE,
     key::OOB_PORTS,
@@ -100,7 +104,9 @@ pub(super) fn for_ranks(values: &Values, key: &str) -> Result<Option<String>, Pr
     let value = &values[key];
     let text = match key {
         key::PORT_MIN => first_port(values)?.map(|port| port.to_string()),
-        key::PORT_RANGE => number(values, key).map(|_| None)?,
+        key::PORT_RANGE | key::PORT_MIN_V6 | key::PORT_RANGE_V6 => {
+            number(values, key).map(|_| None)?
+        }
         key::OOB_NO_IPV6 => is_on(values, key).map(|_| None)?,
         key::OOB_PORTS
         | key::OOB_STATIC_PORTS
@@ -147,6 +153,18 @@ pub(super) fn ranks_lack_ports(values: &Values, job: &Job) -> bool {
     needed.is_some_and(|ports| ports.count() as u64 > range) || range == 0
 }
 
+/// A rank listens for IPv6 on a socket of its own, and the model has one listener for both.
+pub(super) fn ipv6_ports_differ(values: &Values, job: &Job) -> bool {
+    let read = |key| number(values, key).ok().flatten();
+    let first = |key| read(key).unwrap_or(DEFAULT_FIRST_PORT.into());
+    let is_narrow = |range| range <= u64::from(job.ranks_per_host);
+    job.has_ipv6
+        && read(key::DISABLE_FAMILY) != Some(6)
+        && ((job.has_firewall && first(key::PORT_MIN) != first(key::PORT_MIN_V6))
+            || (read(key::PORT_RANGE_V6).is_some_and(is_narrow)
+                && read(key::PORT_RANGE_V6) != read(key::PORT_RANGE)))
+}
+
 pub(super) fn changed(values: &Values, change: Change) -> Values {
     let joined = |items: &[Item]| items.iter().map(Item::to_string).collect::<Vec<_>>().join(",");
     let filters = &[key::INCLUDE, key::EXCLUDE][..];
@@ -163,9 +181,13 @@ pub(super) fn changed(values: &Values, change: Change) -> Values {
             let items: Vec<Item> = lo.into_iter().chain(items.iter().cloned()).collect();
             (filters, vec![(key::EXCLUDE, joined(&items))])
         }
-        Change::Ports(ports) => {
-            let first = (key::PORT_MIN, ports.start().to_string());
-            (&[][..], vec![first, (key::PORT_RANGE, ports.len().to_string())])
+        Change::Ports { ports, ipv6 } => {
+            let (first, len) = (ports.start().to_string(), ports.len().to_string());
+            let mut set = vec![(key::PORT_MIN, first.clone()), (key::PORT_RANGE, len.clone())];
+            if ipv6 {
+                set.extend([(key::PORT_MIN_V6, first), (key::PORT_RANGE_V6, len)]);
+            }
+            (&[][..], set)
         }
         Change::LauncherInclude(items) => {
             let set = (!items.is_empty()).then(|| (key::OOB_INCLUDE, joined(items)));
