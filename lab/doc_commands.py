@@ -17,7 +17,7 @@ from pathlib import Path
 from manual import ROOT, Reader, run
 
 FOLLOWED_ELSEWHERE = ["own-protocols.md", "external.md"]
-INPUTS = ["scenarios", "cli/tests/sites", "cli/tests/stacks", "examples/programs"]
+INPUTS = ["scenarios", "cli/tests/sites", "cli/tests/stacks", "examples"]
 # The output of real software varies with what is installed: in its numbers, and in its order.
 HOSTED = re.compile(r" (run|sweep|report) \S+\.toml .*-- mpi")
 SEED = re.compile(r"--seed \d+")

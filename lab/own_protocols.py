@@ -2,7 +2,7 @@
 """usage: lab/own_protocols.py WIREUP [--update]
 
 Follows docs/own-protocols.md and docs/external.md as a user would, outside the checkout. The Rust
-example there depends on wireup by git URL.
+crate is made from the page's own text, and depends on wireup by git URL. Then it tries what `init` writes.
 
 --update writes what the commands print into the pages.
 """
@@ -21,6 +21,13 @@ from manual import BLOCK, ROOT, Reader, run
 
 TARGET = (ROOT / os.environ.get("CARGO_TARGET_DIR", "target")).resolve()
 CRATES = ["cli", "protocol", "real", "sim"]
+TUTORIAL = ROOT / "docs/own-protocols.md"
+
+
+class Typist(Reader):
+    def block(self, block: re.Match[str]) -> str:
+        # It has an address in place of URL by now.
+        return block[0] if block[2].endswith("Cargo.toml") else super().block(block)
 
 
 def publish(origin: Path) -> None:
@@ -39,20 +46,44 @@ def publish(origin: Path) -> None:
     run("git init -q && git add -A && git commit -q --no-gpg-sign --no-verify -m wireup", origin)
 
 
-def depend_by_git(crate: Path) -> None:
-    origin = TARGET / "tutorial-origin"
-    publish(origin)
-    manifest = (crate / "Cargo.toml").read_text()
-    by_git = re.sub(r'path = "\.\./[^"]*"', f'git = "{origin.as_uri()}"', manifest)
-    listed = next(b[3] for b in BLOCK.finditer((ROOT / "docs/own-protocols.md").read_text()))
-    if listed.replace("URL", origin.as_uri()) not in by_git:
-        sys.exit("the tutorial's dependencies are not the example's")
-    # For speed: the versions and the folder in which most is built already, and no optimising.
+def share_the_build(crate: Path) -> None:
+    """For speed: the versions and the folder in which most is built already, and no optimising."""
     quick = "".join(f"[profile.dev.package.wireup-{name}]\nopt-level = 0\n" for name in CRATES)
-    (crate / "Cargo.toml").write_text(by_git + quick)
+    with (crate / "Cargo.toml").open("a") as manifest:
+        manifest.write(quick)
     shutil.copy(ROOT / "Cargo.lock", crate)
     (crate / "target").symlink_to(TARGET)
     os.environ.update(CARGO_TARGET_DIR=str(TARGET))
+
+
+def type_in(page: Path, top: Path) -> None:
+    """Makes the tutorial's crate from its listings alone. They must be the example's files."""
+    origin = TARGET / "tutorial-origin"
+    publish(origin)
+    for kind, name, body in BLOCK.findall(page.read_text()):
+        if not name or kind == "diff":
+            continue
+        example = ROOT / "examples/rust" / name.removeprefix("mesh/")
+        if example.name != "Cargo.toml" and example.read_text() != body:
+            sys.exit(f"the tutorial's {name} is not the example's")
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(body)
+    manifest = top / "mesh/Cargo.toml"
+    manifest.write_text(manifest.read_text().replace("URL", origin.as_uri()))
+    share_the_build(top / "mesh")
+
+
+def start_afresh(top: Path) -> None:
+    run("wireup init --python snake && wireup sweep snake/job.toml --seeds 0..20 --allow-exec", top)
+    run("wireup init --rust crab", top)
+    # The same sources as the tutorial's, which are built by now.
+    manifest = top / "crab/Cargo.toml"
+    by_git = f'git = "{(TARGET / "tutorial-origin").as_uri()}"'
+    text, paths = re.subn(rf'path = "{re.escape(str(ROOT))}/\w+"', by_git, manifest.read_text())
+    assert paths == 3, text
+    manifest.write_text(text.replace('[profile.dev.package."*"]\ndebug = false\n', ""))
+    share_the_build(top / "crab")
+    assert "2 passed" in run("cargo test --test protocol", top / "crab")
 
 
 def compare_languages(examples: Path) -> None:
@@ -83,12 +114,12 @@ def main() -> None:
     made = shutil.ignore_patterns("target", "findings", "run1")
     with tempfile.TemporaryDirectory() as folder:
         top = Path(folder)
-        # With new times, or cargo would keep the fixed example that the last run built.
-        shutil.copytree(ROOT / "examples", top / "examples", ignore=made, copy_function=shutil.copy)
+        shutil.copytree(ROOT / "examples", top / "examples", ignore=made)
         Reader(top, "--update" in sys.argv).follow(ROOT / "docs/external.md")
         compare_languages(top / "examples")
-        depend_by_git(top / "examples/rust")
-        Reader(top, "--update" in sys.argv).follow(ROOT / "docs/own-protocols.md")
+        type_in(TUTORIAL, top)
+        Typist(top, "--update" in sys.argv).follow(TUTORIAL)
+        start_afresh(top)
 
 
 if __name__ == "__main__":

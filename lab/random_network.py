@@ -7,7 +7,17 @@ from typing import Any
 
 Table = dict[str, Any]
 
-RAILS = ["plain"] * 7 + ["dual", "dual", "ipv6", "routed", "routed", "split", "apart", "mask", "lacking"]
+RAILS = ["plain"] * 7 + [
+    "dual",
+    "dual",
+    "ipv6",
+    "routed",
+    "routed",
+    "split",
+    "apart",
+    "mask",
+    "lacking",
+]
 FIREWALL = """table inet filter {{
   chain input {{
     type filter hook input priority filter; policy accept;
@@ -49,7 +59,9 @@ class Network:
     def addresses(self, host: Table) -> list[str]:
         return [it.split("/")[0] for card in host["interfaces"] for it in card["addrs"]]
 
-    def plug(self, host: Table, segment: str | None, name: str, addrs: list[str], **more: Any) -> None:
+    def plug(
+        self, host: Table, segment: str | None, name: str, addrs: list[str], **more: Any
+    ) -> None:
         host["interfaces"].append({"name": name, "addrs": addrs, **more})
         if segment:
             self.segments.setdefault(segment, []).append(f"{host['name']}/{name}")
@@ -62,7 +74,10 @@ class Network:
     def add_rail(self, rail: int, kind: str) -> None:
         dice = self.dice
         base = dice.choice(["10.", "10.", "192.168", "172.20"]).replace("10.", f"10.{rail + 1}")
-        more = {"mtu": dice.choice([1500, 1500, 9000]), "speed": dice.choice([10000] * 4 + [1000, 25000])}
+        more = {
+            "mtu": dice.choice([1500, 1500, 9000]),
+            "speed": dice.choice([10000] * 4 + [1000, 25000]),
+        }
         stem = dice.choice(["eth"] * 6 + ["br", "mixed"])
         has_default = dice.random() < 0.35 and not any(
             route["to"] == "default" for route in self.hosts[0]["routes"]
@@ -80,7 +95,9 @@ class Network:
             self.plug(host, segment, name, addrs, **more)
             if kind == "routed" or (has_default and kind in ("plain", "dual")):
                 to = "default" if has_default else f"{base}.{rail * 16}.0/20"
-                host["routes"].append({"to": to, "via": self.add_gateway(segment, net, more["mtu"])})
+                host["routes"].append(
+                    {"to": to, "via": self.add_gateway(segment, net, more["mtu"])}
+                )
 
     def add_extras(self) -> None:
         dice = self.dice
@@ -108,7 +125,7 @@ class Network:
             host["ruleset"] = "rules.nft"
 
     def save(self, folder: Path) -> Path:
-        tables = [
+        tables: list[tuple[str, dict[str, Any]]] = [
             ("[protocol]", {"name": "tcp"}),
             ("[env]", self.env),
             ("[network.segments]", self.segments),

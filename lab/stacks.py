@@ -40,7 +40,9 @@ def settings(network: Network, profile: str, dice: random.Random) -> list[str]:
         return ["--mpirun-on", "node0", *(["--mca", *chosen] if chosen else [])]
     if profile == "gloo":
         own = network.addresses(first)
-        network.env["MASTER_ADDR"] = dice.choice([own[0]] * 6 + [dice.choice(own)] * 2 + ["node0"] * 3)
+        network.env["MASTER_ADDR"] = dice.choice(
+            [own[0]] * 6 + [dice.choice(own)] * 2 + ["node0"] * 3
+        )
         for host in network.hosts:
             held = network.addresses(host)
             odd = [["127.0.1.1"], [], [dice.choice(held)], held, ["127.0.1.1", held[0]]]
@@ -117,7 +119,9 @@ def main() -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         match sys.argv[1:]:
             case [wireup, profile, "--recordings"]:
-                results = list(pool.map(lambda it: on_recording(wireup, profile, it), curable(profile)))
+                results = list(
+                    pool.map(lambda it: on_recording(wireup, profile, it), curable(profile))
+                )
             case [wireup, profile, first, last, *folder]:
                 kept, seeds = Path(folder[0]) if folder else None, range(int(first), int(last))
                 results = list(pool.map(lambda it: on_random(wireup, profile, it, kept), seeds))

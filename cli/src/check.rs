@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use wireup_protocol::text::{count, list};
+use wireup_protocol::text::{count, list, some_of};
 use wireup_sim::Scenario;
 use wireup_sim::check::{Bounds, CheckResult, Counterexample, Limit, Progress};
 
@@ -33,6 +33,9 @@ pub(crate) struct CheckArgs {
     /// Let up to this many reads return part of a segment, or several
     #[arg(long, value_name = "N", default_value_t = 0)]
     splits: u32,
+    /// Let up to this many more reads return several segments [default: 0, and for a program 1]
+    #[arg(long, value_name = "N")]
+    joins: Option<u32>,
     /// Let up to this many timers fire early
     #[arg(long, value_name = "N", default_value_t = 0)]
     timeouts: u32,
@@ -57,6 +60,7 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
     bounds.faults = args.faults;
     bounds.fault_kinds.clone_from(&args.fault_kinds);
     bounds.splits = args.splits;
+    bounds.joins = args.joins.unwrap_or(0);
     bounds.timeouts = args.timeouts;
     bounds.depth = args.depth;
     bounds.memory_mib = args.memory;
@@ -79,7 +83,7 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
     match result.cut_short.filter(|_| result.unmet.is_empty()) {
         Some(Limit::Interrupted) => Err(Failure::interrupted("the search is not complete")),
         Some(Limit::Depth) => Err(Failure::environment(
-            "the search is not complete: raise --depth. A counter that grows for ever makes every state new",
+            "the search is not complete: raise --depth. A counter that grows for ever makes every state new, and so does a program that names no `state`",
         )),
         Some(Limit::Memory) => Err(Failure::environment(
             "the search is not complete: raise --memory or the system's limit, or try fewer ranks, messages or faults",
@@ -100,8 +104,13 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
     let mut lines = vec![format!("{}, profile {}, {size}", profile.protocol, profile.name)];
     let kinds =
         if bounds.faults > 0 { format!(" ({})", list(&bounds.fault_kinds)) } else { String::new() };
+    let joins = if bounds.joins > 0 {
+        format!(", {}", count(bounds.joins, "joined read"))
+    } else {
+        String::new()
+    };
     lines.push(format!(
-        "bounds: {}{kinds}, {}, {}, {}, {} MiB",
+        "bounds: {}{kinds}, {}{joins}, {}, {}, {} MiB",
         count(bounds.faults, "added fault"),
         count(bounds.splits, "split read"),
         count(bounds.timeouts, "early time-out"),
@@ -130,9 +139,12 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
             .then(|| format!("violations: {}", list(&result.violations))),
     );
     lines.extend(result.unexplored.iter().map(|what| format!("not explored: {what}")));
-    if let Some(Counterexample { cause, steps, repeat, .. }) = &result.counterexample {
+    if let Some(Counterexample { cause, steps, notes, repeat, .. }) = &result.counterexample {
         lines.extend([String::new(), format!("A shortest way to {cause}")]);
-        numbered(&mut lines, steps, 1);
+        let noted = |(step, notes): (&String, &Vec<String>)| {
+            if notes.is_empty() { step.clone() } else { format!("{step}  ({})", some_of(notes)) }
+        };
+        numbered(&mut lines, &steps.iter().zip(notes).map(noted).collect::<Vec<_>>(), 1);
         lines.extend((!repeat.is_empty()).then(|| "and then, over and over".to_owned()));
         numbered(&mut lines, repeat, steps.len() + 1);
         lines.push(written.map_or(
@@ -143,7 +155,9 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
     if result.passed {
         lines.extend([String::new(), "PASSED".to_owned()]);
     } else if !result.unmet.is_empty() {
-        lines.extend([String::new(), format!("FAILED: {}", result.unmet.join("; "))]);
+        // Later lines are evidence.
+        let ending = format!("\nFAILED: {}", result.unmet.join("; "));
+        lines.extend(ending.lines().map(str::to_owned));
     } else {
         lines.extend([String::new(), "INCOMPLETE: no failure so far".to_owned()]);
     }

@@ -1,12 +1,13 @@
 //! The list of commands. Each has its own flags in its own file.
 
 use clap::{ArgAction, Parser, Subcommand};
+use wireup_sim::Change;
 
 use crate::check::CheckArgs;
 use crate::collect::CollectArgs;
 use crate::completions::CompletionsArgs;
 use crate::explain::ExplainArgs;
-use crate::hunt::{MergeArgs, ShrinkArgs, SweepArgs};
+use crate::hunt::{CompareArgs, MergeArgs, ShrinkArgs, SweepArgs};
 use crate::init::InitArgs;
 use crate::list::ListArgs;
 use crate::real::{RealArgs, ReplayArgs};
@@ -33,9 +34,25 @@ pub(crate) struct Cli {
     /// Let a scenario, shard or recording start the programs that it names
     #[arg(long, global = true)]
     pub(crate) allow_exec: bool,
+    /// Change a key of the scenario, as in hosts.0.count=8; may be repeated
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<Change>,
 }
 
 impl Command {
+    /// Whether it reads a scenario that `--set` can change.
+    pub(crate) fn takes_changes(&self) -> bool {
+        !matches!(
+            self,
+            Self::Init(_)
+                | Self::Merge(_)
+                | Self::Collect(_)
+                | Self::List(_)
+                | Self::Schema
+                | Self::Completions(_)
+        )
+    }
+
     /// What follows `--`, for the commands that run it.
     pub(crate) fn program(&self) -> &[String] {
         match self {
@@ -50,7 +67,7 @@ impl Command {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Write a commented scenario to start from
+    /// Write a scenario, or a protocol of your own, to start from
     Init(InitArgs),
     /// Simulate one seed, and say what happened and why
     #[command(
@@ -63,6 +80,11 @@ pub(crate) enum Command {
     /// Join the shards that `sweep --out` wrote into one result
     #[command(after_help = "Example:\n  wireup merge findings")]
     Merge(MergeArgs),
+    /// Run the same seeds under two profiles or settings, and show what changed and what it costs
+    #[command(
+        after_help = "Examples:\n  wireup compare job.toml --profile ompi-4 --profile robust\n  wireup compare job.toml --set hosts.0.count=4,16,64\n  wireup compare before after"
+    )]
+    Compare(CompareArgs),
     /// Write the smallest scenario that fails in the same way as one seed
     #[command(after_help = "Example:\n  wireup shrink job.toml --seed 17 --out bug.toml")]
     Shrink(ShrinkArgs),

@@ -21,7 +21,9 @@ mod real;
 mod report;
 mod run;
 mod signals;
+mod standing;
 mod summary;
+mod table;
 
 use std::process::ExitCode;
 
@@ -53,7 +55,14 @@ fn execute(own: Option<Protocols>) -> ExitCode {
         Err(usage) if usage.use_stderr() => usage.exit(),
         Err(help) => return status(output::print_help(&help).map(|()| true)),
     };
-    protocols::settle(own, cli.allow_exec, cli.command.program());
+    if !cli.set.is_empty() && !cli.command.takes_changes() {
+        return status(Err(Failure::bad_input(
+            "--set changes a scenario, and this command reads none",
+        )));
+    }
+    // A comparison makes other changes for each of its sides.
+    let changes = if matches!(cli.command, Command::Compare(_)) { &[][..] } else { &cli.set };
+    protocols::settle(own, cli.allow_exec, cli.command.program(), changes);
     start_logging(cli.verbose);
     // A search stops by itself and has a result to show, and a real job's memory is part of the test.
     if !matches!(cli.command, Command::Check(_) | Command::Real(_)) {
@@ -64,13 +73,14 @@ fn execute(own: Option<Protocols>) -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Sweep(args) => hunt::sweep(&args),
         Command::Merge(args) => hunt::merge(&args),
+        Command::Compare(args) => hunt::compare(&args, &cli.set),
         Command::Shrink(args) => hunt::shrink(&args),
         Command::Check(args) => check::check(&args),
         Command::Report(args) => report::report(&args),
         Command::Real(args) => real::real(&args),
         Command::Replay(args) => real::replay(&args),
         Command::Collect(args) => collect::collect(&args),
-        Command::Explain(args) => explain::explain(&args),
+        Command::Explain(args) => explain::explain(&args, &cli.set),
         Command::List(args) => list::list(&args),
         Command::Schema => output::print(&protocols::known().schema()).map(|()| true),
         Command::Completions(args) => completions::completions(&args, Cli::command()),

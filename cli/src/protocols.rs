@@ -2,17 +2,23 @@
 
 use std::sync::OnceLock;
 
-use wireup_sim::Protocols;
+use wireup_sim::{Change, Protocols};
 
 static KNOWN: OnceLock<Protocols> = OnceLock::new();
 static OWN_NAME: OnceLock<String> = OnceLock::new();
 
 /// `own` is given by a binary other than `wireup`.
-pub(crate) fn settle(own: Option<Protocols>, allow_exec: bool, command: &[String]) {
+pub(crate) fn settle(
+    own: Option<Protocols>,
+    allow_exec: bool,
+    command: &[String],
+    changes: &[Change],
+) {
     if let Some(name) = std::env::args_os().next().filter(|_| own.is_some()) {
         OWN_NAME.get_or_init(|| name.to_string_lossy().into_owned());
     }
     let protocols = wireup_hosted::hosting(own.unwrap_or_default());
+    let protocols = changes.iter().cloned().fold(protocols, Protocols::with_change);
     let protocols = if command.is_empty() { protocols } else { protocols.with_command(command) };
     KNOWN.get_or_init(|| if allow_exec { protocols.allow_exec() } else { protocols });
 }

@@ -216,7 +216,7 @@ fn check_devices(file: &JobFile) -> Result<(), Failure> {
 
 fn describe(description: &str, size: u32, loopback_only: bool) -> Result<Job<AnyNode>, Error> {
     let bad = |error: ScenarioError| Error::BadInput(error.to_string());
-    let mut file = protocols::known().parse_job(description).map_err(bad)?;
+    let mut file = protocols::known().without_changes().parse_job(description).map_err(bad)?;
     if loopback_only {
         file = file.on_loopback().map_err(bad)?;
     }

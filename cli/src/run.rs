@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wireup_sim::Scenario;
+use wireup_sim::{Scenario, Stop};
 
 use crate::args::{Common, Program};
 use crate::exit::{Failure, verdict};
 use crate::output::{print, print_json, write_file};
 use crate::overwrite::{Kind, Overwrite};
 use crate::report::{Pair, diagram};
+use crate::standing::{self, parse_stop};
 use crate::summary::summary;
 
 #[derive(Args)]
@@ -25,6 +26,12 @@ pub(crate) struct RunArgs {
     /// Also print a sequence diagram of what passed between these two ranks
     #[arg(long, value_name = "A,B", conflicts_with = "json")]
     diagram: Option<Pair>,
+    /// Stop at this time or after this many steps, and print the ranks' states
+    #[arg(long, value_name = "TIME|STEP", value_parser = parse_stop, conflicts_with_all = ["trace", "diagram"])]
+    stop_at: Option<Stop>,
+    /// Print only this rank's state; may be repeated
+    #[arg(long, value_name = "N", requires = "stop_at")]
+    rank: Vec<u32>,
     /// Let programs really write in this folder; may be repeated
     #[arg(long, value_name = "DIR")]
     keep: Vec<PathBuf>,
@@ -45,6 +52,9 @@ pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
         ));
     }
     let seed = args.seed.unwrap_or(scenario.seed());
+    if let Some(stop) = args.stop_at {
+        return standing::show(&scenario, (seed, stop), &args.rank, args.common.json);
+    }
     args.diagram.map_or(Ok(()), |pair| pair.check(scenario.size()))?;
     args.overwrite.check(scenario.files(), Kind::Trace, args.trace.as_ref())?;
     let result = match &args.trace {

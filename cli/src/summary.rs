@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::Serialize;
 use wireup_protocol::Rank;
 use wireup_protocol::host::Host;
-use wireup_protocol::job::{Cause, Failure, LinkInfo, Outcome, RunResult, Stuck, Warning};
+use wireup_protocol::job::{
+    CONNECT_NS, COSTS, Cause, Failure, LinkInfo, Outcome, RunResult, Stuck, Warning,
+};
 use wireup_protocol::text::{count, duration, list, some_of};
 use wireup_real::{PairTime, RealResult, Replay};
 use wireup_sim::{JobFile, Scenario};
@@ -215,6 +217,10 @@ impl Summary {
         summary.add("Violations", result.violations.len(), violations);
         summary.sections.iter_mut().for_each(|section| section.trouble = true);
         summary.add_links(host_of, &result.links);
+        let costs =
+            in_order(&result.costs).filter(|&(name, &spent)| spent > 0 && name != CONNECT_NS);
+        let costs = list(costs.map(|(name, spent)| format!("{name} {spent}")));
+        summary.add_whole("Costs", Vec::from_iter((!costs.is_empty()).then_some(costs)));
         // A warning about a pair is told with that pair if it is stuck, and is mostly a lost tie if not.
         let general = result.warnings.iter().filter(|warning| warning.peer.is_none());
         let general = alike(general, |a, b| a.detail == b.detail);
@@ -271,6 +277,12 @@ impl Summary {
         });
         self.add("Links", by_rail.len(), rails);
     }
+}
+
+/// wireup's own costs in their usual order, and then the nodes'.
+pub(crate) fn in_order<T>(costs: &BTreeMap<String, T>) -> impl Iterator<Item = (&String, &T)> {
+    let own = costs.iter().filter(|(name, _)| !COSTS.contains(&name.as_str()));
+    COSTS.into_iter().filter_map(|name| costs.get_key_value(name)).chain(own)
 }
 
 /// Groups of items that are alike, each in order, so that what they have in common is told once.

@@ -54,6 +54,9 @@ pub enum NetError {
     /// Anything else.
     #[error("system error")]
     Other,
+    /// `ENOMEM`, as from a device that has no queue pair left.
+    #[error("out of memory or queue pairs")]
+    OutOfMemory,
 }
 
 /// Why a node gave up.
@@ -77,7 +80,7 @@ pub enum Reason {
     WrongPeer,
     /// A transfer made no progress.
     Stalled,
-    /// Descriptors or ports ran out.
+    /// Descriptors, ports or queue pairs ran out.
     Resources,
     /// Memory could not be locked for an RDMA device.
     LockedMemory,
@@ -99,9 +102,10 @@ impl From<NetError> for Reason {
             NetError::HostUnreachable => Self::HostUnreachable,
             NetError::TimedOut => Self::TimedOut,
             NetError::Reset => Self::Reset,
-            NetError::AddressInUse | NetError::AddressNotAvailable | NetError::TooManyOpenFiles => {
-                Self::Resources
-            }
+            NetError::AddressInUse
+            | NetError::AddressNotAvailable
+            | NetError::TooManyOpenFiles
+            | NetError::OutOfMemory => Self::Resources,
             NetError::InvalidArgument | NetError::PermissionDenied | NetError::Other => {
                 Self::System
             }

@@ -223,6 +223,23 @@ pub enum Input<T> {
         /// The message.
         message: Message,
     },
+    /// Answers [`Output::GetKey`](crate::Output::GetKey).
+    GotKey {
+        /// The rank that was asked about.
+        rank: Rank,
+        /// The key.
+        key: String,
+        /// What the rank has put there.
+        #[serde(with = "as_hex")]
+        value: Bytes,
+    },
+    /// Answers it when the store is down. The node may ask again.
+    GetKeyFailed {
+        /// The rank that was asked about.
+        rank: Rank,
+        /// The key.
+        key: String,
+    },
 }
 
 impl<T> Input<T> {
@@ -235,6 +252,7 @@ impl<T> Input<T> {
                 | Self::AcceptFailed { .. }
                 | Self::CmFailed { .. }
                 | Self::CmDisconnected { .. }
+                | Self::GetKeyFailed { .. }
         )
     }
 

@@ -46,6 +46,11 @@ pub trait Node: Sized {
         Vec::new()
     }
 
+    /// The node's state in words, for `run --stop-at`. Mostly `Some(format!("{self:#?}"))`.
+    fn state(&self) -> Option<String> {
+        None
+    }
+
     /// What must hold across ranks. One that a rank can check alone needs only [`Out::violation`].
     fn invariants() -> Vec<Invariant<Self>> {
         Vec::new()

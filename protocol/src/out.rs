@@ -179,6 +179,16 @@ impl<T> Out<T> {
         self.push(|| Output::Get { rank });
     }
 
+    /// See [`Output::PutKey`].
+    pub fn put_key(&mut self, key: impl Into<String>, value: impl Into<Bytes>) {
+        self.push(|| Output::PutKey { key: key.into(), value: value.into() });
+    }
+
+    /// See [`Output::GetKey`].
+    pub fn get_key(&mut self, rank: Rank, key: impl Into<String>) {
+        self.push(|| Output::GetKey { rank, key: key.into() });
+    }
+
     /// See [`Output::Nonce`].
     pub fn nonce(&mut self, token: u64) {
         self.push(|| Output::Nonce { token });
@@ -219,6 +229,11 @@ impl<T> Out<T> {
         self.push(|| Output::LinkDown { link });
     }
 
+    /// See [`Output::Relay`].
+    pub fn relay(&mut self, peer: Rank) {
+        self.push(|| Output::Relay { peer });
+    }
+
     /// See [`Output::PeerRestarted`].
     pub fn peer_restarted(&mut self, peer: Rank) {
         self.push(|| Output::PeerRestarted { peer });
@@ -252,6 +267,17 @@ impl<T> Out<T> {
     /// See [`Output::Cause`]. Use it as in `out.cause("no-reply").warn(peer, "...")`.
     pub fn cause(&mut self, name: impl Into<Cow<'static, str>>) -> &mut Self {
         self.push(|| Output::Cause { name: name.into() });
+        self
+    }
+
+    /// See [`Output::Count`].
+    pub fn count(&mut self, name: impl Into<Cow<'static, str>>, by: u64) {
+        self.push(|| Output::Count { name: name.into(), by });
+    }
+
+    /// See [`Output::Label`]. Use it as in `out.label("hello").write(stream, bytes)`.
+    pub fn label(&mut self, text: impl Into<Cow<'static, str>>) -> &mut Self {
+        self.push(|| Output::Label { text: text.into() });
         self
     }
 

@@ -174,7 +174,7 @@ pub enum Output<T> {
     /// Wait until every rank has entered as many fences as this one. A restarted rank passes at once
     /// those that the job has passed.
     Fence,
-    /// Look up what a rank published.
+    /// Look up what a rank published. The rank does nothing else until it has the answer.
     Get {
         /// The rank.
         rank: Rank,
@@ -299,6 +299,39 @@ pub enum Output<T> {
         port: Port,
         /// How many connections may wait to be accepted.
         backlog: u32,
+    },
+    /// Publish a value under a key of this rank's, replacing what was there.
+    PutKey {
+        /// The key.
+        key: String,
+        /// The value.
+        #[serde(with = "as_hex")]
+        value: Bytes,
+    },
+    /// Ask for a rank's key. The answer waits until that rank has put it, and needs no fence.
+    GetKey {
+        /// The rank.
+        rank: Rank,
+        /// The key.
+        key: String,
+    },
+    /// This rank reaches the peer through other ranks, and needs no link to it. Unless a chain of
+    /// links joins the two at some time, that is the violation `false-success`.
+    Relay {
+        /// The peer.
+        peer: Rank,
+    },
+    /// Add to a cost of the node's own, which results sum over the ranks.
+    Count {
+        /// A short fixed name, which is none of [`COSTS`](crate::job::COSTS).
+        name: Cow<'static, str>,
+        /// How much.
+        by: u64,
+    },
+    /// Says what the `Write`, `SendTo` or `PostSend` that follows is, for diagrams and counterexamples.
+    Label {
+        /// A few words.
+        text: Cow<'static, str>,
     },
 }
 

@@ -43,6 +43,8 @@ impl<T> Input<T> {
             Disconnect { peers }
             Audit { hung }
             Send { peer message }
+            GotKey { rank key value }
+            GetKeyFailed { rank key }
         }
             Input::Fired(timer) => Input::Fired(map(timer)),
         )
@@ -88,6 +90,11 @@ impl<T> Output<T> {
             Cause { name }
             Credits { link held granted starved }
             Mark { name }
+            PutKey { key value }
+            GetKey { rank key }
+            Relay { peer }
+            Count { name by }
+            Label { text }
         }
             Output::SetTimer { timer, after } => Output::SetTimer { timer: map(timer), after },
             Output::CancelTimer { timer } => Output::CancelTimer { timer: map(timer) },

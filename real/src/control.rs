@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use wireup_protocol::host::Host;
-use wireup_protocol::job::{Awaited, LinkEnd, Report, Turn};
+use wireup_protocol::job::{Awaited, Key, LinkEnd, Reach, Report, Spent, Turn};
 use wireup_protocol::{NetError, Rank, Shared};
 
 use crate::clock::Stamp;
@@ -29,6 +29,8 @@ pub(crate) enum Up {
     AskForCards,
     /// Its process was told to stop.
     Interrupted,
+    PutKey(String, Bytes),
+    GetKey(Key),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,6 +56,7 @@ pub(crate) enum Down {
     End(Ending),
     /// Every card that was published before the question has been passed on.
     CardsSent,
+    GotKey(Key, Bytes),
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -68,6 +71,8 @@ pub(crate) struct Ending {
 pub(crate) struct Account {
     pub(crate) links: Vec<LinkEnd>,
     pub(crate) awaited: Vec<(Rank, Awaited)>,
+    pub(crate) reached: Vec<(Rank, Reach)>,
+    pub(crate) spent: Spent,
     /// What was not worth a message of its own.
     pub(crate) reports: Vec<Report>,
     pub(crate) failed_dials: BTreeMap<Dial, Option<NetError>>,

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, LocalBoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
-use wireup_protocol::job::{Report, Verdict, Violation};
+use wireup_protocol::job::{Keys, Report, Verdict, Violation};
 use wireup_protocol::text::duration;
 use wireup_protocol::{Rank, Reason, Shared};
 
@@ -60,6 +60,7 @@ pub(crate) struct Coordinator {
     seats: Vec<Seat>,
     verdict: Verdict,
     fences: Fences,
+    keys: Keys,
     /// The first rank that has told of a signal.
     signalled: Option<Rank>,
     /// Where ranks join, if they do so over TCP.
@@ -88,6 +89,7 @@ impl Coordinator {
             wave: 0,
             unjoined: size,
             fences: Fences::new(size),
+            keys: Keys::default(),
             signalled: None,
             port,
             unanswered: 0,
@@ -158,6 +160,16 @@ impl Coordinator {
                 let leaving = self.fences.enter(rank);
                 self.leave_fence(leaving);
             }
+            Up::PutKey(name, value) => {
+                for asker in self.keys.put((rank, name.clone()), value.clone()) {
+                    self.tell(asker, Down::GotKey((rank, name.clone()), value.clone()));
+                }
+            }
+            Up::GetKey(key) => {
+                if let Some(value) = self.keys.get(rank, &key) {
+                    self.tell(rank, Down::GotKey(key, value));
+                }
+            }
             Up::AskForCards => self.tell(rank, Down::CardsSent),
             Up::Interrupted => {
                 self.signalled.get_or_insert(rank);
@@ -190,6 +202,7 @@ impl Coordinator {
             return self.fail(rank, Reason::Settings, "two processes claim this rank".to_owned());
         } else {
             self.fences.restart(rank);
+            self.keys.forget(rank);
             self.verdict.report(rank, Report::Crashed { restarts: true });
         }
         match self.stage {

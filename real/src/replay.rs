@@ -228,7 +228,9 @@ enum Played {
 
 /// What of a step's outputs must be as recorded. Another release may word and mark things otherwise.
 fn deeds(mut outputs: Vec<Value>) -> Vec<Value> {
-    outputs.retain(|output| ["mark", "warn", "cause"].iter().all(|key| output.get(key).is_none()));
+    outputs.retain(|output| {
+        ["mark", "warn", "cause", "count", "label"].iter().all(|key| output.get(key).is_none())
+    });
     let fields = outputs.iter_mut().filter_map(Value::as_object_mut).flat_map(Map::values_mut);
     fields.filter_map(Value::as_object_mut).for_each(|fields| _ = fields.remove("detail"));
     outputs
@@ -354,6 +356,7 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
                 }));
             }
             (Line::Turn { at, turn }, Some(process)) => process.take_turn(at, turn),
+            (Line::Phase { at }, Some(process)) => process.end_idling(at),
             _ => return Err("a log has one start, on its first line".to_owned()),
         }
         Ok(None)

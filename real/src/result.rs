@@ -100,6 +100,8 @@ pub(crate) fn conclude(
         .filter_map(|(rank, member)| Some((rank, member.account.as_mut()?)))
     {
         account.reports.drain(..).for_each(|report| verdict.report(rank, report));
+        verdict.spend(account.spent);
+        ending.reached.extend(account.reached.iter().map(|&(peer, how)| (rank, peer, how)));
         ending.links.append(&mut account.links);
         ending.awaited.extend(account.awaited.iter().map(|&(peer, what)| (rank, peer, what)));
     }
@@ -113,11 +115,12 @@ pub(crate) fn conclude(
         .filter_map(|account| account.first_dial)
         .min()
         .zip(accounts().filter_map(end).max());
-    run.elapsed_ns = span.map_or(0, |(start, end)| end.saturating_sub(start));
+    run.set_elapsed(span.map_or(0, |(start, end)| end.saturating_sub(start)));
     run.engine = "real".to_owned();
     let digests: Vec<u8> = accounts().flat_map(|account| account.digest.to_le_bytes()).collect();
     run.trace_hash = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&digests));
     rules.expect.judge(&mut run);
+    rules.expect.require_marks(&mut run);
     if rules.drops_datagrams && !accounts().any(|account| account.dropped_datagram) {
         fail(&mut run, "no datagram was dropped, so the job was not tested with that fault");
     }

@@ -104,6 +104,8 @@ fn unmet(result: &RunResult) -> Diagnosis {
         "no-pair".to_owned()
     } else if !result.skipped_steps.is_empty() {
         "skipped-steps".to_owned()
+    } else if let Some(cost) = result.over_budget.first() {
+        format!("over-budget/{cost}")
     } else {
         format!("links-{}", result.link_count)
     };

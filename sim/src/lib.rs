@@ -43,6 +43,8 @@ mod watchdog;
 
 #[doc(hidden)]
 pub use engine::hosting;
+pub use engine::{RankState, Standing, Stop};
+pub use format::changes::Change;
 pub use format::error::ScenarioError;
 pub use format::fault_kinds::FaultKind;
 pub use format::units::parse_duration;

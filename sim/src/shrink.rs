@@ -10,6 +10,7 @@ use crate::cause::{Diagnosis, diagnose};
 use crate::external::blames_program;
 use crate::format::error::Result;
 use crate::format::simplify::STEPS;
+use crate::format::times::SHRUNK;
 use crate::scenario::{Candidate, Scenario};
 use crate::watchdog::Watchdog;
 
@@ -113,7 +114,7 @@ impl Scenario {
         search.work = 0;
         search.cause = diagnose(&original);
         search.reach = Reach::of(&original);
-        let description = format!("Shrunk from seed {seed}, which failed with {}.", search.cause);
+        let description = format!("{SHRUNK} {seed}, which failed with {}.", search.cause);
         search.best = self
             .pinned_to(seed)
             .and_then(|pinned| pinned.as_finding(description, original.is_clean()))

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tracing::Level;
+use tracing::span::EnteredSpan;
 use wireup_protocol::observe::Event;
 use wireup_protocol::{Input, Output, Rank};
 
@@ -122,6 +123,12 @@ impl<'a> Trace<'a> {
         }
     }
 
+    /// Whatever is logged while it lasts, such as a program's stderr, has this time and rank.
+    #[inline(always)]
+    pub(crate) fn span(&self, now: Micros, rank: Rank) -> Option<Box<EnteredSpan>> {
+        self.logs.then(|| enter(now, Some(rank)).into())
+    }
+
     /// Comes before whatever the node asks at its start.
     pub(crate) fn start(&mut self, now: Micros, rank: Rank) {
         self.tell(now, || Some(Event::Start(rank)));
@@ -158,8 +165,7 @@ impl<'a> Trace<'a> {
         let is_notable = event.is_notable();
         let mut event = serde_json::to_value(event).unwrap_or_else(|_| format!("{event:?}").into());
         shorten(&mut event);
-        let (time, number) = (Duration::from_micros(now), rank.map(|rank| rank.0));
-        let _span = tracing::info_span!("at", ?time, rank = number).entered();
+        let _span = enter(now, rank);
         if is_notable {
             tracing::info!("{kind} {event}");
         } else {
@@ -175,6 +181,12 @@ impl<'a> Trace<'a> {
             (self.sink, self.error) = (None, Some(error));
         }
     }
+}
+
+#[cold]
+fn enter(now: Micros, rank: Option<Rank>) -> EnteredSpan {
+    let (time, number) = (Duration::from_micros(now), rank.map(|rank| rank.0));
+    tracing::info_span!("at", ?time, rank = number).entered()
 }
 
 fn shorten(value: &mut Value) {

@@ -69,10 +69,11 @@ fn the_result_does_not_depend_on_jobs_or_shards() {
 }
 
 #[test]
-fn saved_progress_does_not_grow_with_the_seeds() {
+fn saved_progress_hardly_grows_with_seeds_that_end_alike() {
     let scenario = two_hosts().set("expect.outcome", "hang").build().unwrap();
     let size = |seeds| finish(sweep(&scenario, seeds, Shard::WHOLE, 2)).to_json().len();
-    assert!(size(4000) <= size(1000) + 8);
+    // Only the histograms of costs fill in a little.
+    assert!(size(8000) <= size(1000) * 5 / 4);
 }
 
 #[test]

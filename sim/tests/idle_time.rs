@@ -20,16 +20,17 @@ fn events_with_idle_time(profile: &str, seconds: u64) -> usize {
         "#
     ));
     let (result, trace) = fixture::traced(&scenario, 0);
-    assert!(result.outcome == Outcome::Connected && result.link_count > 0, "{profile}");
+    assert_eq!((result.outcome, result.link_count), (Outcome::Connected, 1), "{profile}");
     assert_eq!(fixture::elapsed(&result).as_secs(), seconds, "{profile}");
     trace.len()
 }
 
 #[test]
 fn ten_idle_minutes_add_no_events() {
-    // Gloo and NCCL wait for every rank before they link any, and poll meanwhile.
+    // These connect to every rank as they start, so they poll or fail while one is away.
     let links_early = |it: &&Profile| {
-        it.protocol == "tcp" && !["gloo", "nccl"].iter().any(|stack| it.name.starts_with(stack))
+        it.protocol == "tcp"
+            && !["gloo", "nccl", "ucx"].iter().any(|stack| it.name.starts_with(stack))
     };
     for Profile { name, .. } in Profile::all().iter().filter(links_early) {
         assert_eq!(events_with_idle_time(name, 601), events_with_idle_time(name, 1), "{name}");

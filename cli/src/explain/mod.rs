@@ -103,8 +103,17 @@ struct Printed<'a> {
     confirm: &'a str,
 }
 
-pub(crate) fn explain(args: &ExplainArgs) -> Result<bool, Failure> {
-    let explanation = match args.question().answer()? {
+pub(crate) fn explain(args: &ExplainArgs, changes: &[wireup_sim::Change]) -> Result<bool, Failure> {
+    let is_scenario =
+        |path: &PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+    if !changes.is_empty() && !args.paths.iter().any(is_scenario) {
+        return Err(Failure::bad_input(
+            "--set changes a scenario; `--out FILE` makes one of captures",
+        ));
+    }
+    let mut question = args.question();
+    question.changes = changes.to_vec();
+    let explanation = match question.answer()? {
         Answer::Explained(explanation) => explanation,
         Answer::LogsAlone(alone) => return tell_logs(args, &alone),
     };

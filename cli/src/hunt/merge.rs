@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use wireup_sim::sweep::Progress;
 
 use super::shrink::Budget;
 use super::store::Store;
@@ -31,9 +30,7 @@ pub(crate) struct MergeArgs {
 pub(crate) fn merge(args: &MergeArgs) -> Result<bool, Failure> {
     on_interrupt();
     args.overwrite.check([&args.dir], Kind::Junit, args.junit.as_ref())?;
-    let progress = Progress::merge(&Store::open(&args.dir).shards()?).map_err(|mismatch| {
-        Failure::bad_input(format!("cannot merge {}:\n  {mismatch}", args.dir.display()))
-    })?;
+    let progress = Store::open(&args.dir).merged()?;
     let mut result = progress.result();
     let stored =
         failures::shrink_all(&args.dir, &progress, &mut result, args.budget, args.overwrite);

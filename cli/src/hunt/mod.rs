@@ -1,5 +1,7 @@
-//! `wireup sweep`, `merge` and `shrink`.
+//! `wireup sweep`, `merge`, `compare` and `shrink`.
 
+mod compare;
+mod comparison;
 mod failures;
 mod files;
 mod junit;
@@ -14,6 +16,7 @@ use std::path::Path;
 
 use wireup_sim::sweep::{ScenarioResult, SweepResult};
 
+pub(crate) use self::compare::{CompareArgs, compare};
 pub(crate) use self::merge::{MergeArgs, merge};
 pub(crate) use self::shrink::{ShrinkArgs, shrink};
 pub(crate) use self::sweep::{SweepArgs, sweep};

@@ -56,8 +56,14 @@ impl Store {
         })
     }
 
+    pub(super) fn merged(&self) -> Result<Progress, Failure> {
+        Progress::merge(&self.shards()?).map_err(|mismatch| {
+            Failure::bad_input(format!("cannot merge {}:\n  {mismatch}", self.folder.display()))
+        })
+    }
+
     /// Every `shard*.json`, each with its file's name.
-    pub(super) fn shards(&self) -> Result<Vec<(String, Progress)>, Failure> {
+    fn shards(&self) -> Result<Vec<(String, Progress)>, Failure> {
         let unreadable =
             |error| Failure::bad_input(format!("cannot read {}: {error}", self.folder.display()));
         let mut shards = Vec::new();

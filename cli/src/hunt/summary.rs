@@ -1,19 +1,28 @@
 //! A sweep's result, for a person.
 
-use wireup_protocol::job::Outcome;
+use wireup_protocol::job::{Outcome, amount};
 use wireup_protocol::text::{count, list};
 use wireup_sim::sweep::{ScenarioResult, Shard, SweepResult, Unfinished};
 
 use crate::output::one_line;
+use crate::summary::in_order;
+use crate::table::table;
 
 pub(super) fn summary(result: &SweepResult) -> String {
     let mut lines: Vec<String> = Vec::new();
     result.scenarios.iter().for_each(|scenario| describe(scenario, &mut lines));
     lines.push(String::new());
+    if let [scenario] = &result.scenarios[..] {
+        lines.extend(costs(scenario));
+    }
+    let with_seed = |(name, runs): (&String, &u64)| match result.mark_seeds.get(name) {
+        Some(seed) if result.scenarios.len() == 1 => format!("{name} ({runs}, from seed {seed})"),
+        _ => format!("{name} ({runs})"),
+    };
     let with_runs = |(name, runs): (&String, &u64)| format!("{name} ({runs})");
     for (title, items) in [
         ("Violations (runs)", list(result.violations.iter().map(with_runs))),
-        ("Marks hit (runs)", list(result.marks.iter().map(with_runs))),
+        ("Marks hit (runs)", list(result.marks.iter().map(with_seed))),
         ("Marks never hit", list(&result.marks_never_hit)),
     ] {
         lines.extend((!items.is_empty()).then(|| format!("{title}: {items}")));
@@ -31,6 +40,21 @@ pub(super) fn summary(result: &SweepResult) -> String {
     ));
     lines.push(ending(result));
     lines.iter().map(|line| one_line(line) + "\n").collect()
+}
+
+fn costs(scenario: &ScenarioResult) -> Vec<String> {
+    let mut rows = vec![["Cost", "median", "p99", "worst", "seed"].map(String::from).to_vec()];
+    for (name, spread) in in_order(&scenario.costs).filter(|(_, spread)| spread.worst > 0) {
+        let amounts = [spread.median, spread.p99, spread.worst].map(|value| amount(name, value));
+        rows.push(
+            [name.clone()].into_iter().chain(amounts).chain([spread.seed.to_string()]).collect(),
+        );
+    }
+    if rows.len() > 1 {
+        table(&rows).into_iter().chain([String::new()]).collect()
+    } else {
+        Vec::new()
+    }
 }
 
 fn ending(result: &SweepResult) -> String {

@@ -55,7 +55,7 @@ pub(crate) struct SweepArgs {
     pub(crate) program: Program,
 }
 
-fn seeds(text: &str) -> Result<Range<u64>, String> {
+pub(super) fn seeds(text: &str) -> Result<Range<u64>, String> {
     let number = |text: &str| text.trim().replace('_', "").parse::<u64>().ok();
     match text.split_once("..").and_then(|(start, end)| Some(number(start)?..number(end)?)) {
         Some(seeds) if seeds.is_empty() => {
@@ -135,7 +135,7 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<bool, Failure> {
 }
 
 /// It draws on stderr, and only if that is a terminal.
-fn progress_bar() -> ProgressBar {
+pub(super) fn progress_bar() -> ProgressBar {
     let style =
         ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} runs, {msg}, {eta} left");
     ProgressBar::no_length().with_style(style.expect("a valid template"))

@@ -35,6 +35,8 @@ pub(super) struct Picker<'a> {
     context: Option<Topic>,
     /// The timer in hand, and the topics that have been told of it. One that leads to nothing is not shown.
     timer: Option<(String, Vec<Topic>)>,
+    /// What the node has called its next write.
+    label: Option<String>,
 }
 
 impl<'a> Picker<'a> {
@@ -61,6 +63,7 @@ impl<'a> Picker<'a> {
             now: (0, None),
             context: None,
             timer: None,
+            label: None,
         }
     }
 
@@ -69,7 +72,7 @@ impl<'a> Picker<'a> {
         match event {
             Event::Output(rank, output) => self.output(rank, output),
             event => {
-                (self.now.1, self.timer) = (None, None);
+                (self.now.1, self.timer, self.label) = (None, None, None);
                 match event {
                     Event::Start(rank) => self.start(rank),
                     Event::Input(rank, input) => self.input(rank, input),
@@ -182,6 +185,12 @@ impl<'a> Picker<'a> {
             Input::AcceptFailed { error, .. } => {
                 self.say(own, Bad, format_args!("cannot accept: {error}"));
             }
+            Input::GotKey { rank: owner, key, .. } => {
+                self.say(between(rank, owner), Quiet, format_args!("gets the key {key}"));
+            }
+            Input::GetKeyFailed { rank: owner, key } => {
+                self.say(between(rank, owner), Bad, format_args!("cannot get the key {key}"));
+            }
             Input::Fired(timer) => {
                 self.timer = Some((format!("timer {timer:?} fires"), Vec::new()))
             }
@@ -224,12 +233,17 @@ impl<'a> Picker<'a> {
             }};
         }
         let about = |peer: Option<Rank>| between(rank, peer.unwrap_or(rank));
+        let label = self.label.take().unwrap_or_default();
         match output {
+            Output::Label { text } => self.label = Some(format!(": {text}")),
+            Output::Relay { peer } => {
+                self.say(between(rank, peer), Good, format_args!("reaches rank {peer} by relay"));
+            }
             Output::Dial { stream, to, .. } => {
                 on!(Stream(stream.0), Signals(Open), Plain, "dials {to}")
             }
             Output::Write { stream, bytes } if !bytes.is_empty() => {
-                on!(Stream(stream.0), Sends(bytes.len()), Plain, "writes {}B", bytes.len());
+                on!(Stream(stream.0), Sends(bytes.len()), Plain, "writes {}B{label}", bytes.len());
             }
             Output::Shutdown { stream } => {
                 on!(Stream(stream.0), Signals(Close), Plain, "shuts down")
@@ -245,11 +259,17 @@ impl<'a> Picker<'a> {
                 on!(QueuePair(qp.0), Local, Quiet, "posts {} of {size}B", count(n, "receive"));
             }
             Output::PostSend { qp, bytes } => {
-                on!(QueuePair(qp.0), Sends(1), Plain, "posts a send of {}B", bytes.len());
+                on!(QueuePair(qp.0), Sends(1), Plain, "posts a send of {}B{label}", bytes.len());
             }
             Output::SendTo { to, bytes, .. } => {
                 let (topic, act) = (self.datagram_topic(rank, to), SendsDatagram(digest(&bytes)));
-                self.note(topic, None, act, Plain, format_args!("sends {}B to {to}", bytes.len()));
+                self.note(
+                    topic,
+                    None,
+                    act,
+                    Plain,
+                    format_args!("sends {}B to {to}{label}", bytes.len()),
+                );
             }
             Output::LinkUp { peer, link, transport } => {
                 // A link to the wrong rank shows with the peer that was claimed.

@@ -53,7 +53,7 @@ fn whatever_is_listed_can_be_used() {
     let (text, listed) = (folder.wireup("list").passed(), folder.wireup("list --json").passed());
     let listed = parsed(&listed);
     let each = |list: &Value| list.as_array().unwrap().clone();
-    assert_eq!((each(&listed["protocols"]).len(), each(&listed["faults"]).len()), (4, 13));
+    assert_eq!((each(&listed["protocols"]).len(), each(&listed["faults"]).len()), (4, 15));
     for protocol in each(&listed["protocols"]) {
         folder.write("job.toml", JOB.replace("\"tcp\"", &protocol["name"].to_string()));
         let ran =

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod changes;
 mod findings;
 mod first_run;
 mod folder;

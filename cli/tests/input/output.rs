@@ -24,6 +24,7 @@ fn commands() -> Vec<String> {
         "run job.toml",
         "sweep job.toml --seeds 0..2",
         "merge shards",
+        "compare job.toml --set hosts.0.count=2,3 --seeds 0..2",
         "shrink bad.toml --out small.toml --force",
         "check job.toml",
         "report job.toml --out job.html",

@@ -104,7 +104,9 @@ fn a_page_shows_a_programs_run_and_its_recording() {
         assert!(job.read("page.html").contains("exit status: 3"), "{source}");
         fs::remove_file(job.path("page.html")).unwrap();
     }
-    job.run("check job.toml --allow-exec").assert_error(2, "cannot copy the state of a program");
+    assert_eq!(job.run("check job.toml --allow-exec --json").json(0)["complete"], true);
+    let found = job.run("check job.toml --profile fails --allow-exec --json").json(1);
+    assert_eq!(found["counterexample"]["result"]["violations"][0]["name"], "program-crashed");
 }
 
 #[test]

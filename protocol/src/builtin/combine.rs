@@ -137,6 +137,12 @@ macro_rules! families {
                 }
             }
 
+            fn state(&self) -> Option<String> {
+                match &self.0 {
+                    $(AnyNode::$node(node) => Some(format!("{node:#?}")),)*
+                }
+            }
+
             fn marks(settings: &Shared<Settings>) -> Vec<&'static str> {
                 $(if let Some(config) = settings.config_of::<$node>(&settings.$module) {
                     return $node::marks(&config);

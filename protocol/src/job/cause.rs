@@ -64,6 +64,10 @@ pub enum CauseKind {
     PoweredOff,
     /// A fence waits for other ranks.
     Fence,
+    /// A rank waits for a key that has not been put.
+    KeyMissing,
+    /// The launcher's store is down.
+    StoreDown,
     /// A stranger has sent part of a hello.
     HalfAHello,
     /// A stranger has dialled a program.
@@ -85,6 +89,8 @@ pub enum CauseKind {
     QueueFull,
     /// A process is out of descriptors.
     NoDescriptor,
+    /// A device has no queue pair left.
+    OutOfQueuePairs,
     /// A host is out of source ports.
     NoPort,
     /// A call cannot work as it was made.

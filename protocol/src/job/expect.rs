@@ -1,9 +1,9 @@
 //! What a scenario expects of its runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Outcome, RunResult};
-use crate::text::{count, list};
+use super::{CONNECT_NS, Outcome, RunResult, amount};
+use crate::text::{count, list, suggest};
 
 /// A scenario's expectations. The default is a connected job with no violation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,10 @@ pub struct Expect {
     pub sometimes: Option<Outcome>,
     /// The violations that the scenario is meant to show.
     pub violations: Option<BTreeSet<String>>,
+    /// The most that a run may cost, by the names in [`RunResult::costs`].
+    pub budget: BTreeMap<String, u64>,
+    /// The marks that a run must hit; for a sweep or check, some run.
+    pub marks: BTreeSet<String>,
 }
 
 const BROKEN_RUN: [&str; 5] = ["bad-handle", "too-large", "panic", "simulator-panic", "livelock"];
@@ -26,11 +30,51 @@ const NO_PAIR: &str = "nothing was tested, since the job has no pair of ranks to
 
 impl Default for Expect {
     fn default() -> Self {
-        Self { outcomes: vec![Outcome::Connected], links: None, sometimes: None, violations: None }
+        Self {
+            outcomes: vec![Outcome::Connected],
+            links: None,
+            sometimes: None,
+            violations: None,
+            budget: BTreeMap::new(),
+            marks: BTreeSet::new(),
+        }
+    }
+}
+
+/// A name that nothing counts may be misspelt, so it is not taken for 0.
+fn over(result: &RunResult, cost: &str, most: u64) -> Option<String> {
+    match result.costs.get(cost) {
+        Some(&spent) => (spent > most).then(|| {
+            format!(
+                "{cost} came to {}, over a budget of {}",
+                amount(cost, spent),
+                amount(cost, most)
+            )
+        }),
+        None if cost == CONNECT_NS || result.outcome != Outcome::Connected => None,
+        None => Some(format!(
+            "nothing counted `{cost}`, which has a budget ({}; a node may count 0 at its start)",
+            suggest(cost, result.costs.keys())
+        )),
     }
 }
 
 impl Expect {
+    /// Says which of these marks were never hit, if any.
+    pub fn never_hit<'a>(marks: impl IntoIterator<Item = &'a String>) -> Option<String> {
+        let names = list(marks.into_iter().map(|mark| format!("\"{mark}\"")));
+        (!names.is_empty()).then(|| format!("no node reached the mark {names}"))
+    }
+
+    /// Fails a run that is no part of a sweep for the marks that it did not hit.
+    pub fn require_marks(&self, result: &mut RunResult) {
+        let missed = self.marks.iter().filter(|mark| !result.marks.contains_key(*mark));
+        if let Some(sentence) = Self::never_hit(missed).filter(|_| result.unfinished().is_none()) {
+            result.passed = false;
+            result.unmet.push(sentence);
+        }
+    }
+
     /// Sets a result's `passed` and `unmet`.
     pub fn judge(&self, result: &mut RunResult) {
         if let Some(why) = result.unfinished() {
@@ -76,6 +120,10 @@ impl Expect {
         if unmet.is_empty() && self.violations.is_none() {
             unmet.extend(fatal.map(|name| format!("the run ended in {name}")));
         }
+        let over = |(cost, &most): (&String, _)| Some((cost.clone(), over(result, cost, most)?));
+        let (costs, sentences): (_, Vec<_>) = self.budget.iter().filter_map(over).unzip();
+        result.over_budget = costs;
+        unmet.extend(sentences);
         if result.no_pair && result.outcome == Outcome::Connected && self.links != Some(0) {
             unmet.push(NO_PAIR.to_owned());
         }

@@ -13,6 +13,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use super::costs::Meter;
 use crate::{
     Carrier, Completion, Input, Link, ListenerId, QpId, Rank, SocketId, StreamId, Transport,
 };
@@ -62,6 +63,7 @@ pub(super) enum Misuse {
     TooHigh(&'static str, u32),
     TooManyReceives(QpId, u32),
     NoSuchRank(Rank),
+    TakenName(&'static str),
 }
 
 impl fmt::Display for Misuse {
@@ -86,6 +88,7 @@ impl fmt::Display for Misuse {
                 qp.0
             ),
             Self::NoSuchRank(rank) => write!(f, "it named rank {rank}, and there is no such rank"),
+            Self::TakenName(name) => write!(f, "it counted `{name}`, which wireup counts itself"),
         }
     }
 }
@@ -143,6 +146,7 @@ pub(super) struct Handles {
     queue_pairs: Table<QueuePair>,
     listeners: Table<Option<Carrier>>,
     sockets: Table<bool>,
+    pub(super) meter: Meter,
 }
 
 impl Handles {
@@ -153,6 +157,7 @@ impl Handles {
             queue_pairs: Table::default(),
             listeners: Table::default(),
             sockets: Table::default(),
+            meter: Meter::default(),
         }
     }
 
@@ -160,6 +165,7 @@ impl Handles {
     pub(super) fn learn<T>(&mut self, input: &Input<T>) {
         match *input {
             Input::Accepted { stream, .. } => {
+                self.meter.opened();
                 self.streams.set(stream.0, Stream { stage: Stage::Open, link: None })
             }
             Input::Connected { stream, .. } => self.move_stream(stream, Stage::Open),
@@ -170,6 +176,7 @@ impl Handles {
             Input::DatagramBound { socket, address: Err(_) } => {
                 if let Ok(is_open) = self.sockets.open(SOCKET, socket.0) {
                     *is_open = false;
+                    self.meter.closed();
                 }
             }
             Input::CmRequest { qp, .. } => {
@@ -182,6 +189,9 @@ impl Handles {
                 let was_a_receive =
                     matches!(completion, Completion::Received(_) | Completion::ReceiveFailed(_));
                 self.hear_from(qp, was_a_receive.into());
+                if was_a_receive {
+                    self.meter.received(qp);
+                }
             }
             Input::CmRejected { qp, .. }
             | Input::CmFailed { qp, .. }
@@ -225,17 +235,20 @@ impl Handles {
     pub(super) fn listen(&mut self, listener: ListenerId, carrier: Carrier) -> Checked {
         self.may_open(LISTENER, listener.0, self.listeners.get(listener.0).is_none())?;
         self.listeners.set(listener.0, Some(carrier));
+        self.meter.opened();
         Ok(())
     }
 
     pub(super) fn close_listener(&mut self, listener: ListenerId) -> Checked<Option<Carrier>> {
-        self.listeners.open(LISTENER, listener.0).map(Option::take)
+        self.listeners.open(LISTENER, listener.0).map(Option::take).inspect(|_| self.meter.closed())
     }
 
     #[inline]
     pub(super) fn dial(&mut self, stream: StreamId) -> Checked {
         self.may_open(STREAM, stream.0, self.stream(stream) == Stage::Free)?;
         self.streams.set(stream.0, Stream { stage: Stage::Dialling, link: None });
+        self.meter.spent.dials += 1;
+        self.meter.opened();
         Ok(())
     }
 
@@ -260,12 +273,15 @@ impl Handles {
 
     #[inline]
     pub(super) fn close_stream(&mut self, stream: StreamId) -> Checked {
-        self.streams.open(STREAM, stream.0).map(|entry| *entry = Stream::default())
+        *self.streams.open(STREAM, stream.0)? = Stream::default();
+        self.meter.closed();
+        Ok(())
     }
 
     pub(super) fn bind(&mut self, socket: SocketId) -> Checked {
         self.may_open(SOCKET, socket.0, !self.sockets.get(socket.0))?;
         self.sockets.set(socket.0, true);
+        self.meter.opened();
         Ok(())
     }
 
@@ -278,6 +294,8 @@ impl Handles {
         let room = room.min(MOST_RECEIVES);
         self.queue_pairs
             .set(qp.0, QueuePair { stage: Stage::Dialling, room, ..Default::default() });
+        self.meter.spent.dials += 1;
+        self.meter.posted(qp, 0, 0);
         Ok(())
     }
 
@@ -290,18 +308,20 @@ impl Handles {
             Stage::Offered => {
                 entry.stage = Stage::Open;
                 entry.room = room.min(MOST_RECEIVES);
+                self.meter.posted(qp, 0, 0);
                 Ok(true)
             }
             _ => Err(Misuse::NotReady(QP, qp.0)),
         }
     }
 
-    pub(super) fn post_receives(&mut self, qp: QpId, count: u32) -> Checked {
+    pub(super) fn post_receives(&mut self, qp: QpId, count: u32, size: u32) -> Checked {
         let entry = self.queue_pairs.open(QP, qp.0)?;
         if count > entry.room.saturating_sub(entry.posted) {
             return Err(Misuse::TooManyReceives(qp, entry.room));
         }
         entry.posted += count;
+        self.meter.posted(qp, count, size);
         Ok(())
     }
 
@@ -313,7 +333,9 @@ impl Handles {
     }
 
     pub(super) fn close_qp(&mut self, qp: QpId) -> Checked {
-        self.queue_pairs.open(QP, qp.0).map(|entry| *entry = QueuePair::default())
+        *self.queue_pairs.open(QP, qp.0)? = QueuePair::default();
+        self.meter.destroyed(qp);
+        Ok(())
     }
 
     #[inline]

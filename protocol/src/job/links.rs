@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use petgraph::unionfind::UnionFind;
 use serde::{Deserialize, Serialize};
 
 use super::{LinkInfo, Verdict};
@@ -51,7 +52,32 @@ impl LinkEnd {
     }
 }
 
+/// How a rank has reached a peer. A link counts for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Reach {
+    /// Through other ranks, by its own account.
+    Relay,
+    /// Over a link, which may have gone since.
+    Link,
+}
+
 impl Verdict {
+    /// A link counts even if it has gone, since a protocol may close and open them as it likes.
+    pub(super) fn check_relays(&mut self, reached: &[(Rank, Rank, Reach)], size: u32) {
+        let of_kind = |kind| reached.iter().filter(move |it| it.2 == kind);
+        if of_kind(Reach::Relay).next().is_none() {
+            return;
+        }
+        let mut joined = UnionFind::new(size as usize);
+        of_kind(Reach::Link).for_each(|(rank, peer, _)| _ = joined.try_union(rank.0, peer.0));
+        for (rank, peer, _) in of_kind(Reach::Relay) {
+            if joined.try_find_mut(rank.0) != joined.try_find_mut(peer.0) {
+                let claim = format!("rank {rank} reported a relay to rank {peer}");
+                self.violate("false-success".into(), format!("{claim}, but no links join them"));
+            }
+        }
+    }
+
     fn check_credits(&mut self, sender: LinkEnd, receiver: LinkEnd) {
         let (true, Some((held, _, starved)), Some((_, granted, _))) =
             (sender.at_rest, sender.credits, receiver.credits)

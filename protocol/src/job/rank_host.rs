@@ -7,6 +7,7 @@
 //!    comes back. What is known at once goes into the mailbox.
 //! 3. Repeat with [`Mailbox::next_input`] until there is none, then pass the reports to the verdict.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::mem::take;
 
@@ -15,7 +16,7 @@ use super::request::{
     DatagramRequest, ExchangeRequest, QpRequest, Request, SecretRequest, StreamRequest,
 };
 use super::worker::Sink;
-use super::{Awaited, Report, Turn, Worker, Workload};
+use super::{Awaited, COSTS, Reach, Report, Spent, Turn, Worker, Workload};
 use crate::{
     Boot, Carrier, Input, Link, Node, Out, Output, QpId, Rank, Shared, StreamId, Transport,
 };
@@ -120,11 +121,31 @@ impl<N: Node> RankHost<N> {
         self.worker.take_turn(turn, &mut mail.inputs, &mut mail.reports);
     }
 
+    /// Begins the next phase, once the time that [`Report::Idle`] gave has passed.
+    pub fn end_idling(&mut self, mail: &mut Mailbox<N::Timer>) {
+        self.worker.end_idling(&mut mail.sink());
+    }
+
+    /// What this incarnation has spent so far.
+    pub fn spent(&self) -> Spent {
+        self.handles.meter.spent
+    }
+
+    /// The peers that it has ever had a link to, or says that it reaches by relay.
+    pub fn reached(&self) -> impl Iterator<Item = (Rank, Reach)> + '_ {
+        self.worker.reached()
+    }
+
+    /// Whether it has reported any relay.
+    pub fn relays(&self) -> bool {
+        self.worker.relays
+    }
+
     /// Asks the node for its last words, and returns the credits that it counts on each link.
     /// Nothing that it asks for is done, so it cannot change the outcome.
     pub fn audit(&mut self, hung: bool, mail: &mut Mailbox<N::Timer>) -> Vec<(Link, Credits)> {
         self.handle(Input::Audit { hung }, mail);
-        let mut credits = Vec::new();
+        let (mut credits, mut misuses) = (Vec::new(), Vec::new());
         for output in mail.outputs.drain(..) {
             match output {
                 Output::Warn { peer, detail } => {
@@ -135,12 +156,17 @@ impl<N: Node> RankHost<N> {
                     mail.reports.push(Report::Violation { name, detail })
                 }
                 Output::Cause { name } => mail.reports.push(Report::Cause { name }),
+                Output::Count { name, by } => match count(name, by) {
+                    Ok(report) => mail.reports.push(report),
+                    Err(misuse) => misuses.push(misuse),
+                },
                 Output::Credits { link, held, granted, starved } => {
                     credits.push((link, (held, granted, starved)))
                 }
                 _ => {}
             }
         }
+        misuses.into_iter().for_each(|misuse| mail.violation("bad-handle", misuse));
         credits
     }
 
@@ -223,6 +249,7 @@ impl<N: Node> RankHost<N> {
             }
             Output::Write { stream, ref mut bytes } => {
                 self.handles.use_stream(stream)?;
+                self.handles.meter.sent(bytes);
                 Stream(StreamRequest::Write { stream, bytes: take(bytes) })
             }
             Output::WatchWritable { stream } => {
@@ -244,29 +271,34 @@ impl<N: Node> RankHost<N> {
             }
             Output::SendTo { socket, to, ref mut bytes } => {
                 self.handles.use_socket(socket)?;
+                self.handles.meter.sent(bytes);
                 Datagram(DatagramRequest::SendTo { socket, to, bytes: take(bytes) })
             }
             Output::CmConnect { qp, peer, to, from, ref mut private, params } => {
                 let peer = self.known(peer)?;
                 self.handles.connect(qp, params.receives)?;
+                self.handles.meter.sent(private);
                 QueuePair(QpRequest::Connect { qp, peer, to, from, private: take(private), params })
             }
             Output::CmAccept { qp, ref mut private, params } => {
                 if !self.handles.accept(qp, params.receives)? {
                     return Ok(None);
                 }
+                self.handles.meter.sent(private);
                 QueuePair(QpRequest::Accept { qp, private: take(private), params })
             }
             Output::CmReject { qp, ref mut private } => {
                 self.handles.close_qp(qp)?;
+                self.handles.meter.sent(private);
                 QueuePair(QpRequest::Reject { qp, private: take(private) })
             }
             Output::PostReceives { qp, count, size } => {
-                self.handles.post_receives(qp, count)?;
+                self.handles.post_receives(qp, count, size)?;
                 QueuePair(QpRequest::PostReceives { qp, count, size })
             }
             Output::PostSend { qp, ref mut bytes } => {
                 self.handles.post_send(qp)?;
+                self.handles.meter.sent(bytes);
                 QueuePair(QpRequest::PostSend { qp, bytes: take(bytes) })
             }
             Output::CloseQp { qp } => {
@@ -277,7 +309,17 @@ impl<N: Node> RankHost<N> {
             }
             Output::Put { ref mut card } => Exchange(ExchangeRequest::Put { card: take(card) }),
             Output::Fence => Exchange(ExchangeRequest::Fence),
-            Output::Get { rank } => Exchange(ExchangeRequest::Get { rank: self.known(rank)? }),
+            Output::Get { rank } => {
+                self.handles.meter.spent.lookups += 1;
+                Exchange(ExchangeRequest::Get { rank: self.known(rank)? })
+            }
+            Output::PutKey { ref mut key, ref mut value } => {
+                Exchange(ExchangeRequest::PutKey { key: take(key), value: take(value) })
+            }
+            Output::GetKey { rank, ref mut key } => {
+                self.handles.meter.spent.lookups += 1;
+                Exchange(ExchangeRequest::GetKey { rank: self.known(rank)?, key: take(key) })
+            }
             Output::Nonce { token } => Secret(SecretRequest::Nonce { token }),
             Output::Sign { token, ref mut data } => {
                 Secret(SecretRequest::Sign { token, data: take(data) })
@@ -295,7 +337,7 @@ impl<N: Node> RankHost<N> {
             }
             Output::LinkUp { peer, link, transport } => {
                 self.handles.set_link(link, Some((peer, transport)))?;
-                self.worker.linked(peer, &mut mail.sink());
+                self.worker.reach(peer, Reach::Link, &mut mail.sink());
                 Request::Link { link, peer: Some((peer, transport)) }
             }
             Output::LinkDown { link } => {
@@ -336,8 +378,23 @@ impl<N: Node> RankHost<N> {
                 self.worker.peer_restarted(peer, &mut mail.sink());
                 return Ok(None);
             }
-            // They mean something only in answer to an audit.
-            Output::Credits { .. } => return Ok(None),
+            Output::Relay { peer } => {
+                self.worker.reach(self.known(peer)?, Reach::Relay, &mut mail.sink());
+                return Ok(None);
+            }
+            Output::Count { ref mut name, by } => {
+                mail.reports.push(count(take(name), by)?);
+                return Ok(None);
+            }
+            // Credits mean something only in answer to an audit, and a label only to an observer.
+            Output::Credits { .. } | Output::Label { .. } => return Ok(None),
         }))
+    }
+}
+
+fn count(name: Cow<'static, str>, by: u64) -> Checked<Report> {
+    match COSTS.into_iter().find(|&taken| taken == name) {
+        Some(taken) => Err(Misuse::TakenName(taken)),
+        None => Ok(Report::Count { name, by }),
     }
 }

@@ -70,6 +70,8 @@ pub enum ExchangeRequest {
     Put { card: Bytes },
     Fence,
     Get { rank: Rank },
+    PutKey { key: String, value: Bytes },
+    GetKey { rank: Rank, key: String },
 }
 
 #[derive(Debug)]

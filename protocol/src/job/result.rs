@@ -82,6 +82,12 @@ pub struct RunResult {
     pub warnings: Vec<Warning>,
     /// How often each rare branch ran.
     pub marks: BTreeMap<String, u64>,
+    /// What the run cost: each of [`COSTS`](super::COSTS) that applies, and what its nodes counted.
+    #[serde(default)]
+    pub costs: BTreeMap<String, u64>,
+    /// The costs that were over the scenario's budget, or that nothing counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub over_budget: Vec<String>,
     /// The faults that the scenario lists and those that the seed drew, and which of them struck.
     #[serde(default)]
     pub faults: Vec<FaultReport>,
@@ -115,6 +121,15 @@ impl RunResult {
         {
             self.passed = false;
             self.unmet.push(sentence);
+        }
+    }
+
+    /// Sets `elapsed_ns`, which for a job that connected is one of its costs too.
+    #[doc(hidden)]
+    pub fn set_elapsed(&mut self, nanos: u64) {
+        self.elapsed_ns = nanos;
+        if self.outcome == Outcome::Connected {
+            self.costs.insert(super::CONNECT_NS.to_owned(), nanos);
         }
     }
 

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{Hash, Hasher};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::costs::Bill;
 use super::{
-    Awaited, Cause, Failure, LinkEnd, Order, Outcome, RunResult, Stuck, Turn, Violation, Warning,
-    Workload,
+    Awaited, Cause, Failure, LinkEnd, Order, Outcome, Reach, RunResult, Spent, Stuck, Turn,
+    Violation, Warning, Workload,
 };
 use crate::text::size;
 use crate::{Rank, Reason, Shared};
@@ -67,6 +69,15 @@ pub enum Report {
         /// A short fixed name.
         name: Cow<'static, str>,
     },
+    /// See [`Output::Count`](crate::Output::Count).
+    Count {
+        /// A short fixed name.
+        name: Cow<'static, str>,
+        /// How much.
+        by: u64,
+    },
+    /// For the driver: the rank's next phase begins after so long.
+    Idle(Duration),
 }
 
 /// How things stand when a job ends.
@@ -79,6 +90,8 @@ pub struct Ending {
     pub awaited: Vec<(Rank, Rank, Awaited)>,
     /// How many links a rail may have; 0 means 1.
     pub links_per_rail: u32,
+    /// Which rank has reached which peer, and how. It may be empty if none has a relay.
+    pub reached: Vec<(Rank, Rank, Reach)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,9 +120,10 @@ pub struct Verdict {
     /// The first few between each pair, lower rank first, and those about no peer.
     warnings: BTreeMap<(Rank, Option<Rank>), Vec<Warning>>,
     marks: BTreeMap<Cow<'static, str>, u64>,
+    bill: Bill,
 }
 
-/// It covers what can change the outcome, and so no warnings, marks or wording.
+/// It covers what can change the outcome, and so no warnings, marks, costs or wording.
 impl Hash for Verdict {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.stages, self.turns_given, &self.turns_to_repeat, self.current_turn).hash(state);
@@ -140,6 +154,7 @@ impl Verdict {
             next_names: BTreeMap::new(),
             warnings: BTreeMap::new(),
             marks: BTreeMap::new(),
+            bill: Bill::default(),
         }
     }
 
@@ -193,7 +208,14 @@ impl Verdict {
             }
             Report::Cause { name } => _ = self.next_names.insert(rank, name),
             Report::Mark { name } => *self.marks.entry(name).or_default() += 1,
+            Report::Count { name, by } => self.bill.count(name, by),
+            Report::Idle(_) => {}
         }
+    }
+
+    /// Takes what one incarnation of a rank has spent, once.
+    pub fn spend(&mut self, spent: Spent) {
+        self.bill.add(spent);
     }
 
     /// The turn to pass to its sender's [`Worker`](super::Worker), if one can start now.
@@ -237,6 +259,9 @@ impl Verdict {
         cause: impl Fn(Rank, Option<Rank>) -> Vec<Cause>,
     ) -> RunResult {
         let links = self.join(ending.links, ending.links_per_rail.max(1));
+        if self.is_done() && !self.has_failed() {
+            self.check_relays(&ending.reached, self.workload.size());
+        }
         let in_stage = |stage| {
             (0..)
                 .map(Rank)
@@ -315,6 +340,7 @@ impl Verdict {
             stuck: waiting.iter().take(RunResult::LISTED).map(stuck).collect(),
             warnings: self.warnings.values().flatten().take(RunResult::LISTED).cloned().collect(),
             marks: self.marks.iter().map(|(name, &count)| (name.to_string(), count)).collect(),
+            costs: self.bill.by_name(),
             no_pair: !self.workload.has_pair(),
             ..RunResult::default()
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Order, Report, Turn, Workload};
+use super::{Order, Reach, Report, Turn, Workload};
 use crate::tables::ByRank;
 use crate::{Input, Message, Rank, Shared};
 
@@ -27,6 +27,10 @@ pub struct Worker {
     rank: Rank,
     incarnation: u8,
     started: bool,
+    /// The phase that it is in or waits for, and whether it waits.
+    phase: u32,
+    is_idle: bool,
+    pub(super) relays: bool,
     peers: ByRank<Peer>,
     waiting: usize,
     /// Numbers of messages that later ones have overtaken, by sender and its incarnation.
@@ -36,7 +40,7 @@ pub struct Worker {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Peer {
     awaited: Option<Awaited>,
-    was_linked: bool,
+    reach: Option<Reach>,
     sent: u32,
     /// The sender's incarnation and the number of its next message, once one has come.
     next: Option<(u8, u32)>,
@@ -91,6 +95,9 @@ impl Worker {
             rank,
             incarnation,
             started: false,
+            phase: 0,
+            is_idle: false,
+            relays: false,
             peers: ByRank::default(),
             waiting: 0,
             overtaken: Vec::new(),
@@ -118,13 +125,40 @@ impl Worker {
         }
         sink.reports.push(Report::Ready);
         if self.workload.order() == Order::AtOnce {
-            self.begin(self.workload.peers_of(self.rank), 0, sink);
+            self.enter_phase(sink);
         }
     }
 
-    pub(super) fn linked<T>(&mut self, peer: Rank, sink: &mut Sink<T>) {
+    /// A later phase always begins in an event of its own, even with no time to wait.
+    fn enter_phase<T>(&mut self, sink: &mut Sink<T>) {
+        let idle = self.workload.phases[self.phase as usize].idle;
+        self.is_idle = true;
+        if self.phase == 0 && idle.is_zero() {
+            self.end_idling(sink);
+        } else {
+            sink.reports.push(Report::Idle(idle));
+        }
+    }
+
+    pub(super) fn end_idling<T>(&mut self, sink: &mut Sink<T>) {
+        if std::mem::take(&mut self.is_idle) {
+            let phase = &self.workload.phases[self.phase as usize];
+            self.begin(phase.peers_of(self.rank, self.workload.size()), phase.rounds.start, sink);
+        }
+    }
+
+    fn rounds(&self) -> &Range<u32> {
+        &self.workload.phases[self.phase as usize].rounds
+    }
+
+    pub(super) fn reached(&self) -> impl Iterator<Item = (Rank, Reach)> + '_ {
+        self.peers.iter().filter_map(|(peer, state)| Some((peer, state.reach?)))
+    }
+
+    pub(super) fn reach<T>(&mut self, peer: Rank, how: Reach, sink: &mut Sink<T>) {
+        self.relays |= how == Reach::Relay;
         let state = self.peers.or_default(peer);
-        state.was_linked = true;
+        state.reach = state.reach.max(Some(how));
         if state.awaited == Some(Awaited::Link) {
             self.finish(peer, sink);
         }
@@ -137,11 +171,11 @@ impl Worker {
     }
 
     fn begin<T>(&mut self, mut peers: Vec<Rank>, round: u32, sink: &mut Sink<T>) {
-        let sends_follow = !self.workload.messages().is_empty();
+        let (sends_follow, is_first) = (!self.rounds().is_empty(), round == self.rounds().start);
         // A rank needs no link to itself.
         peers.retain(|&peer| sends_follow || peer != self.rank);
         let mut others = peers.clone();
-        others.retain(|&peer| round == 0 && peer != self.rank);
+        others.retain(|&peer| is_first && peer != self.rank);
         self.peers.expect(peers.len());
         sink.inputs.extend(
             others
@@ -150,7 +184,7 @@ impl Worker {
         );
         for peer in peers {
             let state = self.peers.or_default(peer);
-            if state.awaited.is_none() && (sends_follow || !state.was_linked) {
+            if state.awaited.is_none() && (sends_follow || state.reach.is_none()) {
                 self.waiting += 1;
                 state.awaited =
                     Some(if sends_follow { Awaited::Answer(round) } else { Awaited::Link });
@@ -160,7 +194,7 @@ impl Worker {
             }
         }
         if self.waiting == 0 {
-            sink.reports.push(Report::Done);
+            self.end_phase(self.phase > 0, sink);
         }
     }
 
@@ -168,12 +202,19 @@ impl Worker {
         self.peers.or_default(peer).awaited = None;
         self.waiting -= 1;
         if self.waiting == 0 {
-            if self.workload.disconnects {
-                sink.inputs
-                    .push_back(Input::Disconnect { peers: self.workload.peers_of(self.rank) });
-            }
-            sink.reports.push(Report::Done);
+            self.end_phase(true, sink);
         }
+    }
+
+    fn end_phase<T>(&mut self, may_have_links: bool, sink: &mut Sink<T>) {
+        if self.phase as usize + 1 < self.workload.phases.len() {
+            self.phase += 1;
+            return self.enter_phase(sink);
+        }
+        if self.workload.disconnects && may_have_links {
+            sink.inputs.push_back(Input::Disconnect { peers: self.workload.peers_of(self.rank) });
+        }
+        sink.reports.push(Report::Done);
     }
 
     fn send<T>(&mut self, peer: Rank, round: u32, asker: Option<u8>, sink: &mut Sink<T>) {
@@ -200,6 +241,7 @@ impl Worker {
                 format!("{} bytes that it never sent", message.payload.len()),
             );
         }
+        let end = self.rounds().end;
         let state = self.peers.or_default(peer);
         let expected = match state.next {
             Some((sender, _)) if label.sender < sender => return,
@@ -235,9 +277,7 @@ impl Worker {
                     && state.awaited == Some(Awaited::Answer(label.round)) =>
             {
                 let next = label.round + 1;
-                if self.workload.order() == Order::AtOnce
-                    && (next as usize) < self.workload.messages().len()
-                {
+                if self.workload.order() == Order::AtOnce && next < end {
                     state.awaited = Some(Awaited::Answer(next));
                     self.send(peer, next, None, sink);
                 } else {

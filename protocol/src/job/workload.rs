@@ -1,6 +1,8 @@
 //! Who talks to whom, in what order, and with which bytes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -53,17 +55,44 @@ pub struct Turn {
 #[derive(Clone, Debug)]
 pub struct Workload {
     size: u32,
-    pattern: Pattern,
     order: Order,
+    /// Those of all phases, one after another.
     messages: Vec<usize>,
-    /// The receivers of each sender of [`Pattern::Pairs`].
-    listed: BTreeMap<Rank, Vec<Rank>>,
+    /// At least one. Each rank goes through them at its own pace.
+    pub(super) phases: Vec<Phase>,
     /// The unordered pairs of an in-turn workload.
     pairs: Vec<(Rank, Rank)>,
     /// Every payload is a slice of this, so that making one costs nothing.
     noise: Bytes,
     pub(super) batch: usize,
     pub(super) disconnects: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Phase {
+    pattern: Pattern,
+    /// The receivers of each sender of [`Pattern::Pairs`].
+    listed: BTreeMap<Rank, Vec<Rank>>,
+    pub(super) rounds: Range<u32>,
+    /// How long a rank does nothing before it.
+    pub(super) idle: Duration,
+}
+
+impl Phase {
+    pub(super) fn peers_of(&self, rank: Rank, size: u32) -> Vec<Rank> {
+        let ahead = |by: u32| Rank((rank.0 + by) % size);
+        match self.pattern {
+            Pattern::AllToAll => (0..rank.0).chain(rank.0 + 1..size).map(Rank).collect(),
+            Pattern::Ring => (size > 1).then(|| ahead(1)).into_iter().collect(),
+            Pattern::Incast => (rank.0 > 0).then_some(Rank(0)).into_iter().collect(),
+            Pattern::Neighbours(degree) => {
+                let nearest =
+                    |nth: u32| ahead(if nth % 2 == 1 { nth.div_ceil(2) } else { size - nth / 2 });
+                (1..=degree.min(size - 1)).map(nearest).collect()
+            }
+            Pattern::Pairs(_) => self.listed.get(&rank).cloned().unwrap_or_default(),
+        }
+    }
 }
 
 /// How many places in the noise a payload may start at.
@@ -75,23 +104,8 @@ impl Workload {
 
     /// `messages` holds each round's size in bytes. With none, the ranks only connect.
     pub fn new(size: u32, pattern: Pattern, order: Order, messages: Vec<usize>) -> Self {
-        let mut listed: BTreeMap<Rank, Vec<Rank>> = BTreeMap::new();
-        if let Pattern::Pairs(pairs) = &pattern {
-            pairs.iter().for_each(|&(from, to)| listed.entry(from).or_default().push(to));
-        }
-        let words = messages.iter().max().map_or(0, |longest| (longest + OFFSETS).div_ceil(8));
-        let noise = (0..words as u64).flat_map(|word| scramble(word).to_le_bytes()).collect();
-        let mut workload = Self {
-            size,
-            pattern,
-            order,
-            messages,
-            listed,
-            pairs: Vec::new(),
-            noise,
-            batch: usize::MAX,
-            disconnects: false,
-        };
+        let mut workload = Self::in_phases(size, [(Duration::ZERO, pattern, messages)]);
+        workload.order = order;
         if order == Order::InTurn {
             let pairs = |from: Rank| {
                 workload.peers_of(from).into_iter().map(move |to| (from.min(to), from.max(to)))
@@ -100,6 +114,38 @@ impl Workload {
             workload.pairs = unordered.into_iter().collect();
         }
         workload
+    }
+
+    /// Each phase is the time that a rank first stays idle, a pattern, and its messages.
+    ///
+    /// # Panics
+    /// If there is no phase.
+    pub fn in_phases(
+        size: u32,
+        given: impl IntoIterator<Item = (Duration, Pattern, Vec<usize>)>,
+    ) -> Self {
+        let (mut phases, mut messages) = (Vec::new(), Vec::new());
+        for (idle, pattern, sizes) in given {
+            let mut listed: BTreeMap<Rank, Vec<Rank>> = BTreeMap::new();
+            if let Pattern::Pairs(pairs) = &pattern {
+                pairs.iter().for_each(|&(from, to)| listed.entry(from).or_default().push(to));
+            }
+            let first = messages.len() as u32;
+            messages.extend(sizes);
+            phases.push(Phase { pattern, listed, rounds: first..messages.len() as u32, idle });
+        }
+        assert!(!phases.is_empty(), "a workload has a phase");
+        let words = messages.iter().max().map_or(0, |longest| (longest + OFFSETS).div_ceil(8));
+        Self {
+            size,
+            order: Order::AtOnce,
+            messages,
+            phases,
+            pairs: Vec::new(),
+            noise: (0..words as u64).flat_map(|word| scramble(word).to_le_bytes()).collect(),
+            batch: usize::MAX,
+            disconnects: false,
+        }
     }
 
     /// Makes each rank ask for its peers so many at a time, and not all in one call.
@@ -129,30 +175,27 @@ impl Workload {
         &self.messages
     }
 
-    /// The ranks that `rank` sends to.
+    /// The ranks that `rank` sends to, in any phase.
     pub fn peers_of(&self, rank: Rank) -> Vec<Rank> {
-        let ahead = |by: u32| Rank((rank.0 + by) % self.size);
-        match self.pattern {
-            Pattern::AllToAll => (0..rank.0).chain(rank.0 + 1..self.size).map(Rank).collect(),
-            Pattern::Ring => (self.size > 1).then(|| ahead(1)).into_iter().collect(),
-            Pattern::Incast => (rank.0 > 0).then_some(Rank(0)).into_iter().collect(),
-            Pattern::Neighbours(degree) => {
-                let nearest = |nth: u32| {
-                    ahead(if nth % 2 == 1 { nth.div_ceil(2) } else { self.size - nth / 2 })
-                };
-                (1..=degree.min(self.size - 1)).map(nearest).collect()
-            }
-            Pattern::Pairs(_) => self.listed.get(&rank).cloned().unwrap_or_default(),
+        if let [only] = &self.phases[..] {
+            return only.peers_of(rank, self.size);
         }
+        let all = self.phases.iter().flat_map(|phase| phase.peers_of(rank, self.size));
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The number of phases.
+    pub fn phase_count(&self) -> usize {
+        self.phases.len()
     }
 
     /// Whether any rank talks to another.
     pub(super) fn has_pair(&self) -> bool {
-        match &self.pattern {
+        self.phases.iter().any(|phase| match &phase.pattern {
             Pattern::Pairs(pairs) => pairs.iter().any(|(from, to)| from != to),
             Pattern::Neighbours(0) => false,
             _ => self.size > 1,
-        }
+        })
     }
 
     /// The turn at `index` of an in-turn workload.

@@ -95,7 +95,8 @@ pub(crate) async fn run<N: Node, S: Net>(job: &Job<N>, surroundings: Surrounding
 struct Driver<'a, N: Node, S: Net> {
     process: Process<N>,
     sockets: &'a mut Sockets<S>,
-    timers: Timers<N::Timer>,
+    /// The one without a name ends the idle time before a phase.
+    timers: Timers<Option<N::Timer>>,
     cards: Vec<Bytes>,
     open_fences: u64,
     /// A peer may leave a fence and dial before the cards have got here. The look-up that follows
@@ -138,10 +139,10 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
             if !self.early_gets.is_empty() {
                 return Poll::Pending;
             }
-            let heard = self.sockets.next().inspect(|_| self.activity += 1);
-            let Some(input) =
-                heard.or_else(|| self.timers.pop_due(Instant::now()).map(Input::Fired))
-            else {
+            if let Some(input) = self.sockets.next() {
+                self.activity += 1;
+                self.feed(input);
+            } else if !self.fire_timer() {
                 let Some(due) = self.timers.next_due() else { return Poll::Pending };
                 // An alarm that is early only causes a look, which is cheaper than moving it each time.
                 if due < alarm.deadline() || alarm.is_elapsed() {
@@ -150,16 +151,27 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
                 if alarm.as_mut().poll(cx).is_pending() {
                     return Poll::Pending;
                 }
-                continue;
-            };
-            self.feed(input);
+            }
         }
         // A flood on the sockets must not keep the timers from firing.
-        if let Some(timer) = self.timers.pop_due(Instant::now()) {
-            self.feed(Input::Fired(timer));
-        }
+        self.fire_timer();
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Says whether one was due.
+    fn fire_timer(&mut self) -> bool {
+        match self.timers.pop_due(Instant::now()) {
+            None => return false,
+            Some(Some(timer)) => self.feed(Input::Fired(timer)),
+            Some(None) => {
+                let now = self.clock.now();
+                self.log.phase(now);
+                self.process.end_idling(now);
+                self.drain();
+            }
+        }
+        true
     }
 
     fn obey(&mut self, message: Down) {
@@ -180,6 +192,7 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
                 self.process.take_turn(now, turn);
                 self.drain();
             }
+            Down::GotKey((rank, key), value) => self.feed(Input::GotKey { rank, key, value }),
             Down::Ping(wave) => self.tell(Up::Pong { wave, activity: self.activity }),
             Down::Start { .. } | Down::End(_) => {}
         }
@@ -213,9 +226,12 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
             // First, because whatever the node made of it is only a consequence.
             self.process.mail.reports.insert(0, report);
         }
-        std::mem::take(&mut self.process.mail.reports)
-            .into_iter()
-            .for_each(|report| self.tell(Up::Report(report)));
+        for report in std::mem::take(&mut self.process.mail.reports) {
+            match report {
+                Report::Idle(idle) => self.timers.set(None, idle),
+                report => self.tell(Up::Report(report)),
+            }
+        }
     }
 
     fn carry_out(&mut self) {
@@ -249,6 +265,12 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
                 self.tell(Up::Fence);
             }
             Request::Exchange(ExchangeRequest::Get { rank }) => self.look_up(rank),
+            Request::Exchange(ExchangeRequest::PutKey { key, value }) => {
+                self.tell(Up::PutKey(key, value))
+            }
+            Request::Exchange(ExchangeRequest::GetKey { rank, key }) => {
+                self.tell(Up::GetKey((rank, key)))
+            }
             Request::Secret(request) => self.process.mail.answers.push_back(match request {
                 SecretRequest::Nonce { token } => Input::Nonce { token, nonce: (self.nonces)() },
                 SecretRequest::Sign { token, data } => {
@@ -258,8 +280,8 @@ impl<N: Node, S: Net> Driver<'_, N, S> {
                     Input::Verified { token, valid: self.key.verify(&data, &mac) }
                 }
             }),
-            Request::SetTimer { timer, after } => self.timers.set(timer, after),
-            Request::CancelTimer { timer } => self.timers.cancel(&timer),
+            Request::SetTimer { timer, after } => self.timers.set(Some(timer), after),
+            Request::CancelTimer { timer } => self.timers.cancel(&Some(timer)),
             // The ledger has it, and nobody here knows who is really at the other end.
             Request::Link { .. } => {}
         }

@@ -1,6 +1,8 @@
 //! A rank's host with its ledger: everything about a rank that does no I/O. A live run and a replay
 //! both go through it.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use wireup_protocol::job::{Mailbox, RankHost, Report, Request, Turn, Workload};
@@ -20,6 +22,7 @@ pub(crate) struct Process<N: Node> {
     digest: Xxh3Default,
     /// They can wait for the account.
     marks: Vec<Report>,
+    counts: BTreeMap<Cow<'static, str>, u64>,
 }
 
 impl<N: Node> Process<N> {
@@ -32,17 +35,26 @@ impl<N: Node> Process<N> {
             ledger: Ledger::default(),
             digest: Xxh3Default::new(),
             marks: Vec::new(),
+            counts: BTreeMap::new(),
         }
     }
 
     pub(crate) fn handle(&mut self, now: Stamp, input: Input<N::Timer>) {
         self.ledger.input(now, &input);
+        // What a program prints on stderr is logged within it.
+        let _span = tracing::info_span!("at", rank = self.boot.rank.0).entered();
         self.host.handle(input, &mut self.mail);
     }
 
     pub(crate) fn take_turn(&mut self, now: Stamp, turn: Turn) {
         self.host.take_turn(turn, &mut self.mail);
         self.sort_reports(now, 0);
+    }
+
+    pub(crate) fn end_idling(&mut self, now: Stamp) {
+        let before = self.mail.reports.len();
+        self.host.end_idling(&mut self.mail);
+        self.sort_reports(now, before);
     }
 
     /// What the driver must do about one of the outputs in the mailbox, if anything.
@@ -79,6 +91,10 @@ impl<N: Node> Process<N> {
         let mut account = self.ledger.close(&self.boot, ending, &credits.into_iter().collect());
         account.reports.append(&mut self.marks);
         account.reports.append(&mut self.mail.reports);
+        let counts = self.counts.into_iter().map(|(name, by)| Report::Count { name, by });
+        account.reports.extend(counts);
+        account.reached = self.host.reached().collect();
+        account.spent = self.host.spent();
         account.awaited = self.host.awaited().collect();
         account.digest = self.digest.finish();
         account
@@ -90,8 +106,15 @@ impl<N: Node> Process<N> {
         if reports[from..].contains(&Report::Done) {
             self.ledger.done(now);
         }
-        self.marks
-            .extend(reports.extract_if(from.., |report| matches!(report, Report::Mark { .. })));
+        let can_wait = |it: &mut Report| matches!(it, Report::Mark { .. } | Report::Count { .. });
+        for report in reports.extract_if(from.., can_wait) {
+            if let Report::Count { name, by } = report {
+                let sum = self.counts.entry(name).or_default();
+                *sum = sum.saturating_add(by);
+            } else {
+                self.marks.push(report);
+            }
+        }
         self.marks.truncate(MOST_MARKS);
     }
 }

@@ -50,6 +50,10 @@ impl Log {
         self.write(|| Line::<()>::Turn { at, turn });
     }
 
+    pub(crate) fn phase(&mut self, at: Stamp) {
+        self.write(|| Line::<()>::Phase { at });
+    }
+
     pub(crate) fn end(&mut self, at: Stamp, ending: Ending) {
         self.write(|| Line::<()>::End { at, ending });
     }

@@ -51,6 +51,10 @@ pub(crate) enum Line<I> {
         at: Stamp,
         turn: Turn,
     },
+    /// The idle time before a phase is over.
+    Phase {
+        at: Stamp,
+    },
     End {
         at: Stamp,
         ending: Ending,

@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 
 use serde::Serialize;
+use wireup_protocol::Output;
 use wireup_protocol::job::RunResult;
+use wireup_protocol::observe::Event;
 
 use crate::cause::diagnose;
 use crate::engine::fault_name;
@@ -22,6 +24,8 @@ pub struct Counterexample {
     pub cause: String,
     /// What happens, in order.
     pub steps: Vec<String>,
+    /// For each step, the labels of what the node then writes, and the marks that it hits.
+    pub notes: Vec<Vec<String>>,
     /// For a job that never ends, what then happens over and over.
     pub repeat: Vec<String>,
     /// What replaying it gives.
@@ -31,9 +35,22 @@ pub struct Counterexample {
     pub scenario: Scenario,
 }
 
+pub(super) fn note(event: &Event) -> Option<String> {
+    match event {
+        Event::Output(_, Output::Label { text }) => Some(format!("writes {text}")),
+        Event::Output(_, Output::Mark { name }) => Some(format!("mark: {name}")),
+        _ => None,
+    }
+}
+
 /// `searched` has all the faults that were on call. Only those that were called stay.
-pub(super) fn write(searched: &Scenario, schedule: Schedule) -> Result<Counterexample> {
+pub(super) fn write(
+    searched: &Scenario,
+    schedule: Schedule,
+    mut notes: Vec<Vec<String>>,
+) -> Result<Counterexample> {
     let Schedule { mut steps, repeat } = schedule;
+    notes.resize(steps.len(), Vec::new());
     let mut stays = Vec::new();
     let mut staying = 0;
     for (index, fault) in searched.model.faults.iter().enumerate() {
@@ -56,7 +73,7 @@ pub(super) fn write(searched: &Scenario, schedule: Schedule) -> Result<Counterex
     let scenario =
         scheduled.as_finding(format!("A shortest way to {cause}."), result.is_clean())?;
     let result = scenario.model.judge(result, scenario.seed());
-    Ok(Counterexample { cause, steps, repeat, result, scenario })
+    Ok(Counterexample { cause, steps, notes, repeat, result, scenario })
 }
 
 pub(super) fn run_own_seed(scenario: &Scenario) -> RunResult {

@@ -35,6 +35,11 @@ pub(super) fn unexplored(scenario: &Scenario) -> Vec<String> {
         left_out
             .push("the faults that [chaos] draws; --faults N adds faults at every point".into());
     }
+    if !model.expect.budget.is_empty() {
+        left_out.push(
+            "the budget, since orders that reach one state at different costs count as one".into(),
+        );
+    }
     for (index, fault) in model.faults.iter().enumerate() {
         if strikes_by_chance(fault) {
             let kind = fault.name;
@@ -44,10 +49,13 @@ pub(super) fn unexplored(scenario: &Scenario) -> Vec<String> {
             ));
         }
     }
+    let times = model.topology.network.times;
+    let (fence, skew) = times.of_fence(model.size());
     // The search tries every order, but lets no timer run while a packet or a start is awaited.
     for (what, wait) in [
         ("latency, jitter, delay and reorder", longest_trip(scenario)),
         ("start_skew", model.start_skew),
+        ("[times]", (fence + skew).max(times.lookup).max(times.accept)),
     ] {
         if wait >= NO_TIME {
             left_out.push(format!(

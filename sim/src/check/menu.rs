@@ -64,13 +64,14 @@ fn allowance(model: &Model, bounds: &Bounds, kinds: &[FaultName]) -> Allowance {
         losses: by_chance(FaultName::Loss),
         duplicates: by_chance(FaultName::Duplicate),
         splits: bounds.splits.max(own.splits),
+        joins: bounds.joins,
         timeouts: bounds.timeouts.max(own.timeouts),
     }
 }
 
 fn every(kind: FaultName, scenario: &Scenario) -> Vec<FaultSpec> {
-    let after = Some(AnchorSpec { event: Milestone::Step, nth: None, rank: None, by: None });
-    let bare = || FaultSpec { kind, after, ..FaultSpec::default() };
+    let after = Some(AnchorSpec { event: Milestone::Step, ..AnchorSpec::default() });
+    let bare = || FaultSpec { kind, after: after.clone(), ..FaultSpec::default() };
     let ranks = || 0..scenario.size();
     let at = |rank| FaultSpec { rank: Some(rank), ..bare() };
     match kind {

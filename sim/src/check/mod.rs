@@ -19,19 +19,24 @@ mod menu;
 mod search;
 mod space;
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
-use wireup_protocol::job::{FaultReport, Outcome};
+use wireup_protocol::job::{Expect, FaultReport, Outcome, Violation};
+use wireup_protocol::observe::Event;
 
 pub use self::counterexample::Counterexample;
+use self::findings::{Findings, Witness};
 use self::search::Record;
 use self::space::Space;
 use crate::engine::{Allowance, Census};
 use crate::format::error::{Result, at_most};
 use crate::model::{Schedule, faults};
+use crate::runner::Nodes;
 use crate::scenario::Scenario;
+use crate::trace::Sink;
 use crate::watchdog::{Abandoned, Heartbeat, PATIENCE, Watchdog, lock};
 
 /// How much may go wrong, and how far the search may go.
@@ -44,6 +49,9 @@ pub struct Bounds {
     pub fault_kinds: Vec<String>,
     /// How many reads may return part of a segment, or several.
     pub splits: u32,
+    /// How many further reads may return several segments. That is far cheaper to search than a
+    /// part of one. A program's search has at least 1, unless it has `splits`.
+    pub joins: u32,
     /// How many timers may fire before their time.
     pub timeouts: u32,
     /// The most steps from the start.
@@ -56,7 +64,15 @@ impl Default for Bounds {
     /// Nothing goes wrong but what the scenario says.
     fn default() -> Self {
         let fault_kinds = ["reset", "crash", "loss", "duplicate"].map(String::from).into();
-        Self { faults: 0, fault_kinds, splits: 0, timeouts: 0, depth: 20_000, memory_mib: 4096 }
+        Self {
+            faults: 0,
+            fault_kinds,
+            splits: 0,
+            joins: 0,
+            timeouts: 0,
+            depth: 20_000,
+            memory_mib: 4096,
+        }
     }
 }
 
@@ -136,7 +152,12 @@ impl Scenario {
     ) -> Result<CheckResult> {
         at_most(self.size().into(), Schedule::MAX_RANKS, "ranks for a search of every order")?;
         self.nodes.must_be_checkable()?;
-        let (scenario, allowance) = menu::prepare(self, bounds)?;
+        let least = u32::from(self.nodes.is_program() && bounds.splits == 0);
+        let bounds = &Bounds { joins: bounds.joins.max(least), ..bounds.clone() };
+        let (mut scenario, allowance) = menu::prepare(self, bounds)?;
+        if let Nodes::Program(exec) = &mut scenario.nodes {
+            exec.start_remembering();
+        }
         let mut search = Search { scenario, allowance, bounds: bounds.clone(), reduces: true };
         let mut record = search.clone().run(&mut watch);
         if record.reduction_is_unsound {
@@ -164,6 +185,7 @@ impl Search {
     }
 
     fn run(self, watch: &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Record {
+        let patience = self.scenario.patience(PATIENCE);
         let shared = Arc::new(Mutex::new(Record::default()));
         let record = Arc::clone(&shared);
         let work = move |heartbeat: &Heartbeat| {
@@ -177,7 +199,7 @@ impl Search {
             }
             ControlFlow::Continue(())
         };
-        let ended = Watchdog::default().run(PATIENCE, work, look);
+        let ended = Watchdog::default().run(patience, work, look);
         // A node that never returned may do so after all, and must then find the search over.
         let over = Record { stopped_by: Some(Limit::Interrupted), ..Record::default() };
         let mut record = std::mem::replace(&mut *lock(&shared), over);
@@ -197,19 +219,39 @@ impl Search {
         };
         let heartbeat = Heartbeat::default();
         let space = self.space(&heartbeat);
-        let mut steps = Vec::new();
-        let path = record.graph.path(state);
-        let end = space.reach(&path, |position, step| steps.push(position.name(step)));
+        let (mut steps, mut notes) = (Vec::new(), Vec::<Vec<String>>::new());
+        let said = RefCell::new(Vec::new());
+        let mut listen = |_, event: Event| said.borrow_mut().extend(counterexample::note(&event));
+        let start = space.start_traced(Some(Sink::Observer(&mut listen)));
+        let end = space.walk(start, &record.graph.path(state), |position, step| {
+            steps.push(position.name(step));
+            notes.push(said.take());
+        });
+        // What is said before a step is part of the one before.
+        let notes = notes.into_iter().chain([said.take()]).skip(1).collect();
         let last = broken.and_then(|(_, nth)| end.steps().get(nth as usize).copied());
         steps.extend(last.map(|step| end.name(step)));
-        let found = counterexample::write(&self.scenario, Schedule { steps, repeat })?;
+        let found = counterexample::write(&self.scenario, Schedule { steps, repeat }, notes)?;
         // A step that was only slow leads nowhere in particular.
         Ok(Some(found).filter(|found| broken.is_none() || !found.result.passed))
     }
 
-    fn conclude(&self, given: &Scenario, record: Record) -> Result<CheckResult> {
-        let counterexample = self.counterexample(&record)?;
-        let Record { graph, mut findings, depth, stopped_by, too_deep, struck, .. } = record;
+    fn conclude(&self, given: &Scenario, mut record: Record) -> Result<CheckResult> {
+        let doubt =
+            if let Nodes::Program(exec) = &self.scenario.nodes { exec.doubt() } else { None };
+        // No one run shows what is wrong with such a program, and the ends that it gave mean nothing.
+        let counterexample = if doubt.is_some() { None } else { self.counterexample(&record)? };
+        if let Some(Violation { name, detail, .. }) = doubt {
+            record.findings = Findings::default();
+            if name == Violation::UNFINISHED {
+                record.stopped_by = Some(Limit::BrokenStep);
+            } else {
+                record.findings.violations.insert(name);
+                record.findings.failure =
+                    Some((Witness { state: 0, repeat: Vec::new() }, vec![detail]));
+            }
+        }
+        let Record { graph, mut findings, depth, stopped_by, too_deep, struck, marks, .. } = record;
         let mut unmet = findings.failure.take().map(|(_, unmet)| unmet).unwrap_or_default();
         if stopped_by == Some(Limit::BrokenStep)
             && let Some(Counterexample { result, .. }) = &counterexample
@@ -238,6 +280,7 @@ impl Search {
             let mut missed = faults::reports(&self.scenario.model.faults);
             missed.retain(|fault| fault.required && !struck.contains(&fault.index));
             unmet.extend(FaultReport::never_struck(&missed));
+            unmet.extend(Expect::never_hit(given.model.expect.marks.difference(&marks)));
         }
         Ok(CheckResult {
             format: 1,

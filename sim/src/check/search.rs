@@ -28,6 +28,7 @@ pub(super) struct Record {
     pub(super) stopped_by: Option<Limit>,
     /// The faults that struck in some order.
     pub(super) struck: BTreeSet<usize>,
+    pub(super) marks: BTreeSet<String>,
     /// Whether some state was too deep to expand.
     pub(super) too_deep: bool,
     /// Whether the reduction has taken a step for harmless that may not have been.
@@ -51,6 +52,7 @@ pub(super) fn search(space: &Space, bounds: &Bounds, record: &Mutex<Record>) {
         search.record().stopped_by = Some(Limit::BrokenStep);
     }
     search.record().struck.extend(&space.census.counts().struck);
+    search.record().marks.clone_from(&space.census.counts().marks);
     search.kept.clear();
     search.find_livelock();
 }

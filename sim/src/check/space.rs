@@ -6,6 +6,7 @@ use super::graph::Edge;
 use crate::Scenario;
 use crate::engine::{Allowance, Census, Run, Step};
 use crate::runner::AnyPosition;
+use crate::trace::Sink;
 use crate::watchdog::Heartbeat;
 
 pub(super) struct Space<'a> {
@@ -20,11 +21,15 @@ pub(super) struct Space<'a> {
 
 impl Space<'_> {
     pub(super) fn start(&self) -> AnyPosition<'_> {
+        self.start_traced(None)
+    }
+
+    pub(super) fn start_traced<'a>(&'a self, trace: Option<Sink<'a>>) -> AnyPosition<'a> {
         let Self { scenario, heartbeat, .. } = self;
         let run = Run {
             model: &scenario.model,
             seed: scenario.seed(),
-            trace: None,
+            trace,
             heartbeat,
             census: Some(&self.census),
         };
@@ -53,9 +58,17 @@ impl Space<'_> {
     pub(super) fn reach<'a>(
         &'a self,
         path: &[Edge],
+        show: impl FnMut(&AnyPosition<'a>, Step),
+    ) -> AnyPosition<'a> {
+        self.walk(self.start(), path, show)
+    }
+
+    pub(super) fn walk<'a>(
+        &self,
+        mut position: AnyPosition<'a>,
+        path: &[Edge],
         mut show: impl FnMut(&AnyPosition<'a>, Step),
     ) -> AnyPosition<'a> {
-        let mut position = self.start();
         for &(_, nth) in path {
             // Only a node that is not deterministic has lost the step.
             let Some(&step) = position.steps().get(nth as usize) else { break };

@@ -1,7 +1,7 @@
 //! What the engine has scheduled. The kernel's timeline holds only their numbers.
 
 use wireup_protocol::Rank;
-use wireup_protocol::job::Turn;
+use wireup_protocol::job::{Key, Turn};
 
 use crate::kernel::{AlarmId, Event};
 
@@ -13,6 +13,11 @@ pub(super) enum Alarm<T> {
     Turn(Turn),
     FaultStarts(usize),
     FaultEnds(usize),
+    /// The store gets to this rank's request.
+    Key(Rank, Box<Key>),
+    /// The lookups that block it are done.
+    LookedUp(Rank),
+    Phase(Rank),
 }
 
 impl<T> Alarm<T> {
@@ -20,7 +25,12 @@ impl<T> Alarm<T> {
     #[inline]
     pub(super) fn rank(&self) -> Option<Rank> {
         match *self {
-            Self::Start(rank) | Self::Timer(rank, _) | Self::Fenced(rank) => Some(rank),
+            Self::Start(rank)
+            | Self::Timer(rank, _)
+            | Self::Fenced(rank)
+            | Self::Key(rank, _)
+            | Self::LookedUp(rank)
+            | Self::Phase(rank) => Some(rank),
             Self::Turn(turn) => Some(turn.from),
             Self::FaultStarts(_) | Self::FaultEnds(_) => None,
         }

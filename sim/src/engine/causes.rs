@@ -7,7 +7,7 @@ use wireup_protocol::text::{duration, list};
 use wireup_protocol::{Node, Rank};
 
 use super::faults::ActiveFaults;
-use super::fences::Fences;
+use super::launcher::Exchange;
 use super::notes::Notes;
 use super::process::{Life, Process};
 use super::rank_of;
@@ -21,7 +21,7 @@ const MOST_TOLD: usize = 4;
 pub(super) struct Evidence<'a, N: Node> {
     pub(super) notes: &'a Notes,
     pub(super) processes: &'a [Process<N>],
-    pub(super) fences: &'a Fences,
+    pub(super) exchange: &'a Exchange,
     pub(super) faults: &'a ActiveFaults<'a>,
     pub(super) topology: &'a Topology,
     pub(super) hung: bool,
@@ -48,15 +48,34 @@ impl<N: Node> Evidence<'_, N> {
             causes.extend(found.into_iter().map(cause));
         }
         if causes.is_empty() {
+            causes.extend(self.held_up_by_the_store(rank, peer));
+        }
+        if causes.is_empty() {
             causes.extend(self.held_up_by_others(rank, peer));
         }
         causes
     }
 
+    fn held_up_by_the_store(&self, rank: Rank, peer: Option<Rank>) -> Vec<Cause> {
+        let has_struck = |&fault: &usize| self.faults.has_struck(fault);
+        if let Some(fault) = self.faults.store_down().filter(has_struck) {
+            let text = "the launcher's store is down".to_owned();
+            return vec![Cause::new(CauseKind::StoreDown, text).with_fault(Some(fault))];
+        }
+        let mut awaited = self.exchange.keys.awaited_by(rank);
+        let Some((owner, key)) = awaited.find(|(owner, _)| peer.is_none_or(|it| it == *owner))
+        else {
+            return Vec::new();
+        };
+        let text = format!("rank {rank} waits for the key `{key}`, which rank {owner} has not put");
+        let missing = Cause::new(CauseKind::KeyMissing, text).with_ranks([rank, *owner]);
+        [missing].into_iter().chain(self.state_of(*owner)).collect()
+    }
+
     /// With nothing wrong between two ranks, a third that the rank waits for may be in the way.
     fn held_up_by_others(&self, rank: Rank, peer: Option<Rank>) -> Vec<Cause> {
-        if peer.is_none() && self.hung && self.fences.holds(rank) {
-            let absent: Vec<Rank> = self.fences.absent().take(MOST_TOLD).collect();
+        if peer.is_none() && self.hung && self.exchange.fences.holds(rank) {
+            let absent: Vec<Rank> = self.exchange.fences.absent().take(MOST_TOLD).collect();
             let text = format!("the fence waits for rank {}", list(&absent));
             let fence = Cause::new(CauseKind::Fence, text).with_ranks(absent.iter().copied());
             return [fence]
@@ -184,6 +203,11 @@ pub(super) fn of_finding(
         Finding::NoPort(host) => {
             let text = format!("{dial} found {} out of ports (ephemeral_ports)", host_name(host));
             topology.on_hosts(plain(CauseKind::NoPort, text), &[host])
+        }
+        Finding::DeviceFull(nic) => {
+            let text =
+                format!("{dial} found {} out of queue pairs (queue_pairs)", topology.name(nic));
+            topology.on_nic(plain(CauseKind::OutOfQueuePairs, text), nic)
         }
         Finding::Invalid(why) => {
             plain(CauseKind::Invalid, format!("{dial} is invalid: {}", words(why)))

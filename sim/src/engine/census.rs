@@ -16,6 +16,9 @@ pub(crate) struct Counts {
     pub(crate) milestones: BTreeMap<Milestone, (u64, Micros)>,
     /// The faults that struck, by index.
     pub(crate) struck: BTreeSet<usize>,
+    pub(crate) marks: BTreeSet<String>,
+    /// How a run stood at its [`Stop`](super::Stop).
+    pub(crate) standing: Option<super::Standing>,
 }
 
 impl Census {

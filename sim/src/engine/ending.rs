@@ -30,7 +30,7 @@ pub(super) fn conclude<N: Node, P: Pipe>(
         let detail = format!("the job was still busy after {events} events");
         ranks.violation(busiest.expect("a job has a rank"), "livelock", detail);
     }
-    let is_whole = !ranks.is_cut_short();
+    let is_whole = !ranks.is_cut_short() && model.stop.is_none();
     if is_whole {
         ranks.test_invariants(true);
     }
@@ -53,18 +53,26 @@ pub(super) fn conclude<N: Node, P: Pipe>(
     }
     // A large job's result takes the place of its connections.
     drop(kernel);
-    let (verdict, processes, fences) = ranks.into_parts();
+    let (mut verdict, processes, exchange) = ranks.into_parts();
+    let hosts =
+        || all().zip(&processes).filter_map(|(rank, process)| Some((rank, process.host()?)));
+    hosts().for_each(|(_, host)| verdict.spend(host.spent()));
+    if hosts().any(|(_, host)| host.relays()) {
+        for (rank, host) in hosts() {
+            ending.reached.extend(host.reached().map(|(peer, how)| (rank, peer, how)));
+        }
+    }
     let evidence = Evidence {
         notes: &notes,
         processes: &processes,
-        fences: &fences,
+        exchange: &exchange,
         faults: &faults,
         topology: &model.topology,
         hung,
     };
     let mut result = verdict.conclude(ending, |rank, peer| evidence.explain(rank, peer));
     result.faults = faults.reports();
-    result.elapsed_ns = elapsed * 1000;
+    result.set_elapsed(elapsed * 1000);
     result.trace_hash = trace.finish()?;
     Ok(result)
 }

@@ -62,17 +62,28 @@ impl<'a> ActiveFaults<'a> {
     }
 
     /// Returns the faults whose event this is.
-    pub(super) fn milestone(&mut self, rank: Rank, event: Milestone, now: Micros) -> Vec<usize> {
-        if let Some(census) = self.census {
-            let mut counts = census.counts();
-            let (count, last) = counts.milestones.entry(event).or_default();
-            *count += 1;
-            *last = now;
+    pub(super) fn milestone(
+        &mut self,
+        rank: Rank,
+        (event, mark): (Milestone, Option<&str>),
+        now: Micros,
+    ) -> Vec<usize> {
+        match (self.census.map(Census::counts), mark) {
+            (Some(mut counts), None) => {
+                let (count, last) = counts.milestones.entry(event).or_default();
+                *count += 1;
+                *last = now;
+            }
+            (Some(mut counts), Some(mark)) if !counts.marks.contains(mark) => {
+                counts.marks.insert(mark.to_owned());
+            }
+            _ => {}
         }
         let mut due = Vec::new();
         for (index, seen) in &mut self.anchored {
             let anchor = self.faults[*index].after.expect("it is listed as anchored");
             if anchor.event == event
+                && self.faults[*index].mark.as_deref() == mark
                 && anchor.rank.is_none_or(|own| own == rank)
                 && now <= anchor.by
             {
@@ -99,6 +110,10 @@ impl<'a> ActiveFaults<'a> {
         }
     }
 
+    pub(super) fn has_struck(&self, fault: usize) -> bool {
+        self.struck_at[fault].is_some()
+    }
+
     /// The pauses that hold a rank at present.
     pub(super) fn pauses_of(&self, rank: Rank) -> impl Iterator<Item = usize> + '_ {
         (0..self.faults.len()).filter(move |&index| {
@@ -112,6 +127,36 @@ impl<'a> ActiveFaults<'a> {
         for pause in self.pauses_of(rank).collect::<Vec<_>>() {
             self.strike(pause, now);
         }
+    }
+
+    fn active(&self) -> impl Iterator<Item = (usize, &'a Effect)> + '_ {
+        let all = self.faults.iter().map(|fault| &fault.effect).enumerate();
+        all.filter(|&(index, _)| self.stages[index] == Stage::Active)
+    }
+
+    /// The fault that keeps the store down at present.
+    pub(super) fn store_down(&self) -> Option<usize> {
+        self.active().find(|(_, effect)| matches!(effect, Effect::StoreDown)).map(|it| it.0)
+    }
+
+    /// Says whether the store is down, for something that then has to do without it.
+    pub(super) fn strike_store_down(&mut self, now: Micros) -> bool {
+        self.store_down().inspect(|&fault| self.strike(fault, now)).is_some()
+    }
+
+    /// How much longer the store takes over something.
+    pub(super) fn strike_slow_store(&mut self, now: Micros) -> Micros {
+        let delay = |(index, effect): (usize, &Effect)| match *effect {
+            Effect::SlowStore(by) if by > 0 => Some((index, by)),
+            _ => None,
+        };
+        let delays: Vec<_> = self.active().filter_map(delay).collect();
+        delays.iter().for_each(|&(fault, _)| self.strike(fault, now));
+        delays.iter().map(|(_, by)| by).sum()
+    }
+
+    pub(super) fn census(&self) -> Option<&'a Census> {
+        self.census
     }
 
     pub(super) fn reports(&self) -> Vec<FaultReport> {

@@ -15,6 +15,7 @@ mod numbers;
 mod process;
 mod ranks;
 mod site;
+mod standing;
 mod stepping;
 mod strangers;
 
@@ -29,13 +30,15 @@ use self::faults::{ActiveFaults, Stage};
 use self::notes::Notes;
 use self::ranks::Ranks;
 use self::site::Site;
+pub use self::standing::{RankState, Standing};
 pub(crate) use self::stepping::{Allowance, Step, Stepped, Steps, fault_name, replay};
 use self::strangers::Strangers;
 pub(crate) use crate::kernel::NO_TIME;
 use crate::kernel::{Choices, Event, Kernel, Misuse, Notice, Pipe, ProcessId};
 use crate::model::Model;
+pub use crate::model::Stop;
 use crate::model::faults::Effect;
-use crate::model::time::Micros;
+use crate::model::time::{Micros, micros};
 use crate::trace::{Sink, Trace};
 use crate::watchdog::Heartbeat;
 
@@ -72,6 +75,9 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
         let choices = Choices::by_seed(run.seed, (run.model.size() as usize).min(16).pow(2));
         let mut world = Self::new(config, run, choices);
         let elapsed = world.play();
+        if world.site.model.stop.is_some() {
+            world.record_standing(None);
+        }
         ending::conclude(world, elapsed)
     }
 
@@ -92,7 +98,12 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
 
     /// Returns how long the job took.
     fn play(&mut self) -> Micros {
-        let limit = self.site.model.time_limit();
+        let mut limit = self.site.model.time_limit();
+        match self.site.model.stop {
+            Some(Stop::Time(time)) => limit = limit.min(micros(time)),
+            Some(Stop::Step(inputs)) => self.ranks.stop_after(inputs),
+            None => {}
+        }
         let mut done_at = None;
         while !self.ranks.is_cut_short() {
             if let Some(event) = self.site.timeline().pop_due() {
@@ -105,7 +116,8 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
             self.flush();
             let timeline = self.site.timeline();
             done_at = self.ranks.verdict().is_done().then(|| done_at.unwrap_or(timeline.now()));
-            if (done_at.is_some() && timeline.has_settled()) || !timeline.advance(limit) {
+            let has_settled = timeline.has_settled() && !self.ranks.any_is_blocked();
+            if (done_at.is_some() && has_settled) || !timeline.advance(limit) {
                 break;
             }
         }
@@ -152,6 +164,10 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
         if let Some(paused) = rank.filter(|&rank| self.ranks.is_paused(rank)) {
             site.faults.strike_pauses(paused, site.kernel.cx.timeline.now());
             return self.ranks.defer(paused, event);
+        } else if let Some(blocked) = rank.filter(|&rank| self.ranks.is_blocked(rank))
+            && !matches!(site.alarms.of(&event), Some(Alarm::LookedUp(_)))
+        {
+            return self.ranks.defer(blocked, event);
         }
         match (event, rank) {
             (Event::Ready(source), Some(rank)) => self.ranks.wake(site, rank, source),
@@ -163,6 +179,9 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
                 Alarm::Timer(rank, timer) => self.ranks.fire(site, rank, timer),
                 Alarm::Fenced(rank) => self.ranks.feed(site, rank, Input::Fenced),
                 Alarm::Turn(turn) => self.ranks.take_turn(site, turn),
+                Alarm::Key(rank, key) => self.ranks.look_up_key(site, rank, *key),
+                Alarm::LookedUp(rank) => self.ranks.unblock(site, rank),
+                Alarm::Phase(rank) => self.ranks.end_idling(site, rank),
                 Alarm::FaultStarts(index) => self.start_fault(index),
                 Alarm::FaultEnds(index) => self.end_fault(index),
             },
@@ -248,6 +267,7 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
                     self.strangers.visit(&mut site.kernel, (index, sends), (rank, door), &hello);
                 }
             }
+            Effect::SlowStore(_) | Effect::StoreDown => {}
             Effect::LateStart { .. } => unreachable!("a late start is never scheduled"),
         }
     }
@@ -261,6 +281,8 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
             Effect::Network(_) => site.kernel.cx.fabric.lift(index),
             Effect::Pause(rank) => self.ranks.resume(site, rank),
             Effect::Stranger { .. } => self.strangers.leave(&mut site.kernel, index),
+            Effect::SlowStore(_) => {}
+            Effect::StoreDown => self.ranks.recover_store(site),
             _ => unreachable!("no other fault has an end"),
         }
     }

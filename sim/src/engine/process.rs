@@ -1,9 +1,9 @@
 //! One rank's process, through its starts, pauses and crashes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use wireup_protocol::job::RankHost;
-use wireup_protocol::{Node, Rank};
+use wireup_protocol::{Input, Node, Rank};
 
 use super::client::Client;
 use super::held::Held;
@@ -31,7 +31,9 @@ pub(super) struct Process<N: Node> {
     pub(super) killed_by: Option<usize>,
     /// How many pauses hold it.
     pub(super) pauses: u32,
-    /// What has come for it while it was paused.
+    /// While lookups block it, their answers and the inputs behind them.
+    pub(super) blocked: Option<VecDeque<Input<N::Timer>>>,
+    /// What has come for it while it was paused or blocked.
     pub(super) deferred: Vec<Event>,
     pub(super) timers: BTreeMap<N::Timer, AlarmId>,
     pub(super) inputs_handled: u64,
@@ -45,6 +47,7 @@ impl<N: Node> Process<N> {
             incarnation: 0,
             killed_by: None,
             pauses: 0,
+            blocked: None,
             deferred: Vec::new(),
             timers: BTreeMap::new(),
             inputs_handled: 0,

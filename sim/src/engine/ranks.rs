@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use wireup_protocol::job::{Credits, Mailbox, RankHost, Report, Request, Turn, Verdict};
+use wireup_protocol::job::{
+    Credits, ExchangeRequest, Key, Mailbox, RankHost, Report, Request, Turn, Verdict,
+};
 use wireup_protocol::{Boot, Input, Invariant, Link, Node, Output, Rank, Reason};
 
 use super::alarms::Alarm;
 use super::client::{Client, Door};
-use super::fences::Fences;
 use super::held::Held;
 use super::launcher::{Exchange, tell_secret};
 use super::process::{Life, Process};
@@ -31,6 +32,11 @@ pub(super) struct Ranks<'a, N: Node> {
     /// How many more events and inputs the run may take before it counts as a livelock.
     budget: u64,
     events_allowed: u64,
+    /// How many more inputs it may take before it is stopped.
+    inputs_left: u64,
+    /// The lookups that the rank in hand has made and not yet waited for, and how many ranks wait.
+    unpaid_lookups: u64,
+    blocked: usize,
     has_closed_a_listener: bool,
 }
 
@@ -71,6 +77,9 @@ impl<'a, N: Node> Ranks<'a, N> {
             mail: Mailbox { outputs: Vec::with_capacity(size.min(64)), ..Mailbox::default() },
             budget: site.model.event_budget,
             events_allowed: site.model.event_budget,
+            inputs_left: u64::MAX,
+            unpaid_lookups: 0,
+            blocked: 0,
             has_closed_a_listener: false,
         }
     }
@@ -92,8 +101,8 @@ impl<'a, N: Node> Ranks<'a, N> {
         &self.verdict
     }
 
-    pub(super) fn into_parts(self) -> (Verdict, Vec<Process<N>>, Fences) {
-        (self.verdict, self.processes, self.exchange.fences)
+    pub(super) fn into_parts(self) -> (Verdict, Vec<Process<N>>, Exchange) {
+        (self.verdict, self.processes, self.exchange)
     }
 
     pub(super) fn has_closed_a_listener(&self) -> bool {
@@ -123,6 +132,27 @@ impl<'a, N: Node> Ranks<'a, N> {
     #[inline(always)]
     pub(super) fn is_paused(&self, rank: Rank) -> bool {
         self.processes[rank.index()].pauses > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_blocked(&self, rank: Rank) -> bool {
+        self.any_is_blocked() && self.processes[rank.index()].blocked.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn any_is_blocked(&self) -> bool {
+        self.blocked > 0
+    }
+
+    pub(super) fn stop_after(&mut self, inputs: u64) {
+        self.inputs_left = inputs;
+        if inputs == 0 {
+            self.budget = 0;
+        }
+    }
+
+    pub(super) fn recover_store<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>) {
+        self.exchange.recover(site);
     }
 
     pub(super) fn is_about_to_start(&self, rank: Rank, now: Micros) -> bool {
@@ -173,6 +203,8 @@ impl<'a, N: Node> Ranks<'a, N> {
             return;
         }
         site.strike(fault);
+        process.host().into_iter().for_each(|host| self.verdict.spend(host.spent()));
+        self.blocked -= usize::from(process.blocked.take().is_some());
         process.life = Life::Crashed { at: site.now() };
         process.killed_by = Some(fault);
         process.client = Client::new(rank);
@@ -180,7 +212,7 @@ impl<'a, N: Node> Ranks<'a, N> {
         site.alarms.cancel_those_of(rank);
         process.deferred.drain(..).for_each(|event| site.alarms.discard(&event));
         site.kernel.exit(process_of(rank), loses_power);
-        self.exchange.fences.forget(rank);
+        self.exchange.forget(rank);
         self.verdict.report(rank, Report::Crashed { restarts: restart_after.is_some() });
         if let Some(after) = restart_after {
             site.schedule(after, Alarm::Start(rank));
@@ -209,7 +241,10 @@ impl<'a, N: Node> Ranks<'a, N> {
         site.trace.start(site.now(), rank);
         let boot = self.boot(site, rank);
         let start = || RankHost::start(self.config, &boot, &site.model.workload, &mut self.mail);
-        match self.heartbeat.watch(start) {
+        let span = site.trace.span(site.now(), rank);
+        let started = self.heartbeat.watch(start);
+        drop(span);
+        match started {
             Ok(host) => self.processes[rank.index()].life = Life::Running(Held::new(host)),
             Err(panic) => return self.panicked(rank, panic),
         }
@@ -255,6 +290,49 @@ impl<'a, N: Node> Ranks<'a, N> {
         self.drain(site, turn.from);
     }
 
+    pub(super) fn end_idling<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        if let Life::Running(host) = &mut self.processes[rank.index()].life {
+            host.get_mut().end_idling(&mut self.mail);
+            self.drain(site, rank);
+        }
+    }
+
+    pub(super) fn look_up_key<P: Pipe>(
+        &mut self,
+        site: &mut Site<N::Timer, P>,
+        rank: Rank,
+        key: Key,
+    ) {
+        if let Some(answer) = self.exchange.answer(site, rank, key) {
+            self.feed(site, rank, answer);
+        }
+    }
+
+    /// A lookup is a call that returns its answer, so nothing else happens to the rank meanwhile.
+    fn block<P: Pipe>(
+        &mut self,
+        site: &mut Site<N::Timer, P>,
+        rank: Rank,
+        answer: Input<N::Timer>,
+    ) {
+        let takes = std::mem::take(&mut self.unpaid_lookups) * site.times.lookup;
+        self.mail.inputs.push_front(answer);
+        self.processes[rank.index()].blocked = Some(self.mail.inputs.drain(..).collect());
+        self.blocked += 1;
+        site.schedule(takes, Alarm::LookedUp(rank));
+    }
+
+    pub(super) fn unblock<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
+        let waiting = self.processes[rank.index()].blocked.take();
+        self.mail.inputs.extend(waiting.expect("a crash cancels the alarm"));
+        self.blocked -= 1;
+        self.drain(site, rank);
+        let process = &mut self.processes[rank.index()];
+        if process.blocked.is_none() {
+            process.deferred.drain(..).for_each(|event| site.timeline().schedule(0, event));
+        }
+    }
+
     #[inline]
     pub(super) fn feed<P: Pipe>(
         &mut self,
@@ -279,9 +357,18 @@ impl<'a, N: Node> Ranks<'a, N> {
         while self.budget > 0
             && let Some(input) = self.mail.next_input()
         {
-            self.step(site, rank, input);
+            if self.unpaid_lookups > 0 && matches!(input, Input::Got { .. }) {
+                self.block(site, rank, input);
+            } else {
+                self.step(site, rank, input);
+            }
         }
         if !self.mail.reports.is_empty() {
+            for report in &self.mail.reports {
+                if let Report::Idle(idle) = *report {
+                    site.schedule(micros(idle), Alarm::Phase(rank));
+                }
+            }
             self.pass_reports_on(rank);
             if let Some(turn) = self.verdict.next_turn() {
                 site.schedule(0, Alarm::Turn(turn));
@@ -299,9 +386,16 @@ impl<'a, N: Node> Ranks<'a, N> {
         // It may have panicked on an earlier input of this event.
         let Life::Running(host) = &mut process.life else { return };
         self.budget = self.budget.saturating_sub(1);
+        self.inputs_left = self.inputs_left.wrapping_sub(1);
+        if self.inputs_left == 0 {
+            self.budget = 0;
+        }
         process.inputs_handled += 1;
         site.trace.record(site.now(), Some(rank), &input);
-        match self.heartbeat.watch(|| host.get_mut().handle(input, &mut self.mail)) {
+        let span = site.trace.span(site.now(), rank);
+        let handled = self.heartbeat.watch(|| host.get_mut().handle(input, &mut self.mail));
+        drop(span);
+        match handled {
             Ok(()) if self.mail.outputs.is_empty() => {}
             Ok(()) => self.carry_out(site, rank),
             Err(panic) => self.panicked(rank, panic),
@@ -309,7 +403,9 @@ impl<'a, N: Node> Ranks<'a, N> {
     }
 
     fn panicked(&mut self, rank: Rank, Panic { place, text: detail }: Panic) {
-        self.processes[rank.index()].life = Life::Panicked;
+        let process = &mut self.processes[rank.index()];
+        process.host().into_iter().for_each(|host| self.verdict.spend(host.spent()));
+        process.life = Life::Panicked;
         self.verdict.report(rank, Report::Cause { name: place.into() });
         self.violation(rank, "panic", detail.clone());
         self.verdict.report(rank, Report::Failed { peer: None, reason: Reason::Crashed, detail });
@@ -329,6 +425,7 @@ impl<'a, N: Node> Ranks<'a, N> {
             match output {
                 Output::Deliver { .. } => site.milestone(rank, Milestone::Deliver),
                 Output::CloseListener { .. } => self.has_closed_a_listener = true,
+                Output::Mark { name } => site.mark(rank, name),
                 _ => {}
             }
             match host.admit(output, mail) {
@@ -337,7 +434,11 @@ impl<'a, N: Node> Ranks<'a, N> {
                 Some(Request::Datagram(request)) => client.datagram_call(site, mail, request),
                 Some(Request::QueuePair(request)) => client.qp_call(site, mail, request),
                 Some(Request::Link { link, peer }) => client.set_link(site, mail, link, peer),
-                Some(Request::Exchange(request)) => self.exchange.serve(site, mail, rank, request),
+                Some(Request::Exchange(request)) => {
+                    let is_lookup = matches!(request, ExchangeRequest::Get { .. });
+                    self.unpaid_lookups += u64::from(is_lookup && site.times.lookup > 0);
+                    self.exchange.serve(site, mail, rank, request)
+                }
                 Some(Request::Secret(request)) => {
                     mail.answers.push_back(tell_secret(site, (rank, *incarnation), request))
                 }
@@ -382,7 +483,7 @@ impl<'a, N: Node> Ranks<'a, N> {
     /// Asks a node for its last words, and returns the credits that it counts.
     pub(super) fn audit(&mut self, rank: Rank) -> Vec<(Link, Credits)> {
         // A paused node has not seen what is waiting for it, so its account would mislead.
-        let is_awake = !self.is_paused(rank);
+        let is_awake = !self.is_paused(rank) && !self.is_blocked(rank);
         let is_done = self.verdict.is_done();
         let Life::Running(host) = &mut self.processes[rank.index()].life else { return Vec::new() };
         if is_done && is_awake {

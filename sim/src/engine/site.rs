@@ -8,7 +8,7 @@ use super::{process_of, rank_of};
 use crate::kernel::{AlarmId, Event, Kernel, Pipe, ProcessId, Timeline};
 use crate::model::Model;
 use crate::model::faults::{Effect, Milestone};
-use crate::model::time::Micros;
+use crate::model::time::{Micros, Times};
 use crate::trace::{Change, Trace};
 
 pub(super) struct Site<'a, 't, T, P: Pipe> {
@@ -17,6 +17,7 @@ pub(super) struct Site<'a, 't, T, P: Pipe> {
     pub(super) alarms: Alarms<T>,
     pub(super) faults: ActiveFaults<'a>,
     pub(super) trace: Trace<'t>,
+    pub(super) times: Times,
     /// When an event last set a fault off.
     fault_triggered_at: Option<Micros>,
 }
@@ -28,7 +29,9 @@ impl<'a, 't, T, P: Pipe> Site<'a, 't, T, P> {
         faults: ActiveFaults<'a>,
         trace: Trace<'t>,
     ) -> Self {
+        let is_timed = kernel.cx.choices.by_chance();
         Self {
+            times: if is_timed { model.topology.network.times } else { Times::FREE },
             model,
             kernel,
             alarms: Alarms::with_room(model.size() as usize),
@@ -44,13 +47,14 @@ impl<'a, 't, T, P: Pipe> Site<'a, 't, T, P> {
         T: Clone,
         Kernel<'a, P>: Clone,
     {
-        let Self { model, kernel, alarms, faults, trace: _, fault_triggered_at } = self;
+        let Self { model, kernel, alarms, faults, trace: _, times, fault_triggered_at } = self;
         Self {
             model,
             kernel: kernel.clone(),
             alarms: alarms.clone(),
             faults: faults.clone(),
             trace: Trace::off(),
+            times: *times,
             fault_triggered_at: *fault_triggered_at,
         }
     }
@@ -132,10 +136,20 @@ impl<'a, 't, T, P: Pipe> Site<'a, 't, T, P> {
     #[inline]
     pub(super) fn milestone(&mut self, rank: Rank, event: Milestone) {
         if self.faults.counts_milestones() {
-            for fault in self.faults.milestone(rank, event, self.now()) {
-                self.fault_triggered_at = Some(self.now());
-                self.arm(fault);
-            }
+            self.count(rank, event, None);
+        }
+    }
+
+    pub(super) fn mark(&mut self, rank: Rank, name: &str) {
+        if self.faults.counts_milestones() {
+            self.count(rank, Milestone::Mark, Some(name));
+        }
+    }
+
+    fn count(&mut self, rank: Rank, event: Milestone, mark: Option<&str>) {
+        for fault in self.faults.milestone(rank, (event, mark), self.now()) {
+            self.fault_triggered_at = Some(self.now());
+            self.arm(fault);
         }
     }
 

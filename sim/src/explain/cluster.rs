@@ -69,7 +69,9 @@ impl Cluster {
         if format::starts_program(&text) {
             return refuse("a program's protocol");
         }
-        let scenario = Scenario::read(&text, Some(path), &Protocols::new())?;
+        let protocols =
+            question.changes.iter().cloned().fold(Protocols::new(), Protocols::with_change);
+        let scenario = Scenario::read(&text, Some(path), &protocols)?;
         let protocol = scenario.profile().protocol;
         if advisor.versions().iter().all(|version| version.protocol != protocol) {
             return refuse(&format!("`{protocol}`"));
@@ -234,6 +236,7 @@ impl Cluster {
             time_limit: Some(Span(TIME_LIMIT)),
             protocol: ProtocolSpec::default(),
             env: Default::default(),
+            times: Default::default(),
             workload: WorkloadSpec {
                 pattern: (self.hosts.len() > MOST_IN_ALL_TO_ALL).then_some(PatternName::Ring),
                 order: Order::InTurn,

@@ -19,6 +19,7 @@ const USUAL: Limits = Limits {
     somaxconn: Some(4096),
     open_files: Some(1024),
     ephemeral_ports: Some(Limits::DEFAULT_EPHEMERAL_PORTS),
+    queue_pairs: None,
 };
 
 /// A limit that is too low, in words, and whether it was captured or only assumed.

@@ -73,6 +73,8 @@ pub struct Question {
     pub paths: Vec<PathBuf>,
     /// The words of the job's `mpirun`, `srun` or `torchrun` command, which gives hosts, ranks and settings.
     pub command: Vec<String>,
+    /// Changes to the scenario, as `--set` makes them. Captures take none.
+    pub changes: Vec<crate::Change>,
     /// As given to `mpirun --mca`. These override the environment and the files.
     pub mca: Vec<(String, String)>,
     /// The caller's environment. Variables named `OMPI_MCA_*` override the files.

@@ -13,6 +13,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// How long a child has to end by itself once its input is closed.
 const GRACE: Duration = Duration::from_millis(200);
 const STDERR_BYTES_KEPT: usize = 2048;
+/// For one answer.
+const STDERR_BYTES_LOGGED: usize = 1 << 20;
 const STDERR_LINES_SHOWN: usize = 12;
 
 /// Why no line came.
@@ -36,6 +38,8 @@ pub(super) struct Child {
     /// Output that has not been taken as a line yet.
     unread: Vec<u8>,
     last_words: Vec<u8>,
+    /// Its stderr that has yet to be logged, if that is wanted.
+    unlogged: Option<Vec<u8>>,
     buffer: Box<[u8]>,
 }
 
@@ -80,6 +84,7 @@ impl Child {
             keeper,
             unread: Vec::new(),
             last_words: Vec::new(),
+            unlogged: None,
             buffer: vec![0; 64 << 10].into(),
         };
         child.stdin.iter().try_for_each(|stdin| rustix::io::ioctl_fionbio(stdin, true))?;
@@ -115,6 +120,25 @@ impl Child {
                 return Err(Silence::Ended(status));
             }
         }
+    }
+
+    /// As [`Child::exchange`], and logs what it has printed on stderr meanwhile.
+    pub(super) fn exchange_aloud(
+        &mut self,
+        unsent: &[u8],
+        longest: usize,
+        patience: Duration,
+    ) -> Result<Vec<u8>, Silence> {
+        self.unlogged = tracing::enabled!(tracing::Level::INFO).then(Vec::new);
+        let line = self.exchange(unsent, longest, patience);
+        if self.unlogged.is_some() {
+            // One look may have passed over stderr just before both pipes were written.
+            self.read(false, Duration::ZERO);
+        }
+        for said in String::from_utf8_lossy(&self.unlogged.take().unwrap_or_default()).lines() {
+            tracing::info!("stderr {}", said.escape_debug());
+        }
+        line
     }
 
     /// Whether it has said nothing but its answers, and so can serve another run.
@@ -163,8 +187,10 @@ impl Child {
             .map(|is_open| is_open && ready.next() == Some(true));
         if stderr {
             let words = read_some(&mut self.stderr, &mut self.buffer);
-            for line in String::from_utf8_lossy(words).lines() {
-                tracing::info!("stderr {}", line.escape_debug());
+            if let Some(unlogged) =
+                self.unlogged.as_mut().filter(|it| it.len() < STDERR_BYTES_LOGGED)
+            {
+                unlogged.extend_from_slice(words);
             }
             self.last_words.extend_from_slice(words);
             self.last_words.drain(..self.last_words.len().saturating_sub(STDERR_BYTES_KEPT));

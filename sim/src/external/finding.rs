@@ -13,6 +13,7 @@ pub(crate) const PREFIX: &str = "program-";
 const CRASHED: &str = "program-crashed";
 pub(super) const JUNK: &str = "program-junk";
 pub(super) const NONDETERMINISTIC: &str = "program-nondeterministic";
+pub(super) const WRONG_STATE: &str = "program-wrong-state";
 
 #[derive(Clone, Debug)]
 pub(super) struct Finding {
@@ -61,10 +62,13 @@ impl Finding {
         child.kill().iter().fold(self, |finding, line| finding.with("stderr", line))
     }
 
-    pub(super) fn report<T>(&self, out: &mut Out<T>) {
+    pub(super) fn to_violation(&self) -> Violation {
         let evidence: String = self.evidence.iter().map(|line| format!("\n    {line}")).collect();
-        out.cause(self.headline.clone())
-            .violation(self.name, format!("{}{evidence}", self.headline));
+        Violation::new(self.name, format!("{}{evidence}", self.headline))
+    }
+
+    pub(super) fn report<T>(&self, out: &mut Out<T>) {
+        out.cause(self.headline.clone()).violation(self.name, self.to_violation().detail);
         out.fail(None, Reason::Crashed, self.headline.clone());
     }
 }

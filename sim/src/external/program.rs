@@ -87,8 +87,19 @@ impl Program {
             deadline: common.deadline,
             mca: spec.mca.clone(),
             settings: spec.settings.clone(),
+            tell_state: false,
         };
-        Exec { program: self, setup: Arc::new(setup), determinism_check: DeterminismCheck::Always }
+        Exec {
+            program: self,
+            setup: Arc::new(setup),
+            determinism_check: DeterminismCheck::Always,
+            memo: None,
+        }
+    }
+
+    /// One that did not greet counts, so that its runs can say what is wrong with it.
+    pub(super) fn is_reusable(&self) -> bool {
+        self.greeting.as_ref().ok().is_none_or(|greeting| greeting.reusable)
     }
 
     pub(super) fn marks(&self) -> Vec<String> {

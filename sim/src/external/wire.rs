@@ -28,13 +28,16 @@ pub(super) struct Greeting {
 }
 
 /// What a scenario's `[protocol]` table says to a program.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct Setup {
     pub(super) profile: String,
     pub(super) backlog: Option<u32>,
     pub(super) deadline: Duration,
     pub(super) mca: BTreeMap<String, toml::Value>,
     pub(super) settings: toml::Table,
+    /// Whether answers are to have their `state`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) tell_state: bool,
 }
 
 #[derive(Serialize)]
@@ -78,18 +81,21 @@ pub(super) fn greeting(line: &[u8]) -> Result<Greeting, Finding> {
     parse(line, r#"something other than {"format":1}"#)
 }
 
-pub(super) fn answer(line: &[u8], step: u64) -> Result<Vec<Output<String>>, Finding> {
-    #[derive(Deserialize)]
-    #[serde(expecting = "an object with `step` and `outputs`")]
-    struct Answer {
-        step: u64,
-        outputs: Vec<Output<String>>,
-    }
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "an object with `step` and `outputs`")]
+pub(super) struct Answer {
+    step: u64,
+    pub(super) outputs: Vec<Output<String>>,
+    /// The program's claim: at the same rank, equal values have the same future.
+    pub(super) state: Option<Value>,
+}
+
+pub(super) fn answer(line: &[u8], step: u64) -> Result<Answer, Finding> {
     let answer: Answer = parse(line, "something other than an answer")?;
     if answer.step != step {
         return Err(Finding::new(JUNK, "answered another step").with("printed", line));
     }
-    Ok(answer.outputs)
+    Ok(answer)
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8], what: &str) -> Result<T, Finding> {

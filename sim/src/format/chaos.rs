@@ -132,12 +132,14 @@ impl Drawer<'_> {
         let rank = self.rank();
         // Without an earlier fault, most jobs make all their dials in one instant.
         let is_first = self.recoveries.is_empty();
-        let may_follow = kind != FaultName::LateStart && !(is_first && meets_only_dials(kind));
+        let may_follow = kind != FaultName::LateStart
+            && !(is_first && (meets_only_dials(kind) || kind.acts_on_the_store()));
         let after = if may_follow && self.coin() { self.anchor(kind, rank) } else { None };
         let at = match after {
             Some(_) if self.coin() => 0,
             Some(_) => self.time((self.until / 4).min(2 * self.usual_trip())),
-            None if kind == FaultName::LateStart => 0,
+            // Most jobs are done with the store before their first dial.
+            None if kind == FaultName::LateStart || (is_first && kind.acts_on_the_store()) => 0,
             None => self.start(kind),
         };
         // Half are long, since only those outlast a protocol's time-outs.
@@ -200,6 +202,10 @@ impl Drawer<'_> {
                 by: Some(Span::from_micros(self.time(self.until / 4))),
                 ..base
             },
+            FaultName::SlowStore => {
+                FaultSpec { by: Some(Span::from_micros(self.time(self.until / 8))), ..lasting }
+            }
+            FaultName::StoreDown => lasting,
             FaultName::Pause => FaultSpec { rank: Some(rank), ..lasting },
             FaultName::Crash => FaultSpec {
                 rank: Some(rank),
@@ -251,7 +257,7 @@ impl Drawer<'_> {
         let most = count.div_ceil(share) << u32::from(!self.recoveries.is_empty());
         let nth = self.log_uniform(most.min(1 << 20)) as u32;
         let by = Some(Span::from_micros(self.until / 4));
-        Some(AnchorSpec { event, nth: (nth > 1).then_some(nth), rank, by })
+        Some(AnchorSpec { event, mark: None, nth: (nth > 1).then_some(nth), rank, by })
     }
 
     /// Mostly an interface of the rank's own host, so that the fault and its anchor meet.
@@ -355,7 +361,7 @@ mod tests {
                 let own_end =
                     micros(fault.until).max(micros(fault.at) + micros(fault.restart_after));
                 assert!(
-                    micros(fault.after.and_then(|after| after.by)) + own_end <= 1_000_000,
+                    micros(fault.after.as_ref().and_then(|after| after.by)) + own_end <= 1_000_000,
                     "{fault:?}"
                 );
                 anchored.insert(fault.after.is_some());

@@ -45,6 +45,18 @@ impl ScenarioError {
         self.0.line.as_ref().map(|(number, _)| *number)
     }
 
+    pub(crate) fn problem(&self) -> &str {
+        &self.0.problem
+    }
+
+    /// Blames something other than a line of the file.
+    pub(crate) fn because_of(mut self, cause: &str) -> Self {
+        self.0.line = None;
+        self.0.keys.clear();
+        self.0.problem = format!("with {cause}: {}", self.0.problem);
+        self
+    }
+
     /// Says that the error lies within `key`. Inner keys are given first.
     pub(crate) fn under(mut self, key: impl ToString) -> Self {
         self.0.keys.insert(0, key.to_string());

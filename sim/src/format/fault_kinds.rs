@@ -45,7 +45,13 @@ impl FaultName {
             Self::Pause => &["rank", "until"],
             Self::Crash => &["rank", "restart_after", "silent"],
             Self::Stranger => &["rank", "sends", "count", "until"],
+            Self::SlowStore => &["by", "until"],
+            Self::StoreDown => &["until"],
         }
+    }
+
+    pub(super) fn acts_on_the_store(self) -> bool {
+        matches!(self, Self::SlowStore | Self::StoreDown)
     }
 
     pub(super) fn acts_on_any(self, carriers: &[Carrier]) -> bool {
@@ -72,6 +78,8 @@ impl FaultName {
             Self::Pause => "a rank stops, and its kernel goes on",
             Self::Crash => "a rank dies, and may restart",
             Self::Stranger => "outsiders dial a rank",
+            Self::SlowStore => "fences and keys take longer",
+            Self::StoreDown => "fences wait, and keys cannot be got",
         }
     }
 }

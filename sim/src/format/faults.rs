@@ -37,7 +37,8 @@ pub(crate) fn compile(
 impl FaultSpec {
     /// One that waits for a step of a schedule is the schedule's to call.
     pub(crate) fn is_required(&self) -> bool {
-        self.optional != Some(true) && self.after.is_none_or(|after| after.event != Milestone::Step)
+        self.optional != Some(true)
+            && self.after.as_ref().is_none_or(|after| after.event != Milestone::Step)
     }
 }
 
@@ -76,6 +77,7 @@ impl Compiler<'_> {
             name: spec.kind,
             effect: self.effect()?,
             after: self.anchor().under("after")?,
+            mark: spec.after.as_ref().and_then(|after| after.mark.clone()),
             at,
             until,
             required: spec.is_required(),
@@ -84,9 +86,12 @@ impl Compiler<'_> {
     }
 
     fn anchor(&self) -> Result<Option<Anchor>> {
-        let Some(after) = self.spec.after else { return Ok(None) };
+        let Some(after) = &self.spec.after else { return Ok(None) };
         if self.spec.kind == FaultName::LateStart {
             return fail("a late start cannot follow an event", "leave `after` out");
+        } else if after.mark.is_some() != (after.event == Milestone::Mark) {
+            let help = "write, for example, { event = \"dial\" } or { mark = \"evict\" }";
+            return fail("`after` takes either an event or a mark", help);
         } else if after.nth == Some(0) {
             return fail("events are counted from 1", "use nth = 1 for the first").under("nth");
         }
@@ -162,6 +167,8 @@ impl Compiler<'_> {
             FaultName::Delay => impair(Impairment::Delay(by()?))?,
             FaultName::Reset => return Ok(Effect::Reset(self.ranks()?)),
             FaultName::LateStart => return Ok(Effect::LateStart { rank: self.rank()?, by: by()? }),
+            FaultName::SlowStore => return Ok(Effect::SlowStore(by()?)),
+            FaultName::StoreDown => return Ok(Effect::StoreDown),
             FaultName::Pause => return Ok(Effect::Pause(self.rank()?)),
             FaultName::Crash => {
                 let restart_after = spec.restart_after.map(Span::micros);

@@ -1,13 +1,15 @@
 //! From the `[workload]` and `[expect]` tables to what the protocol crate takes.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use wireup_protocol::Rank;
-use wireup_protocol::job::{Expect, Pattern, Workload};
+use wireup_protocol::job::{Expect, Order, Pattern, Workload};
 
 use super::error::{Result, Under, at_most, fail};
-use super::spec::{ExpectSpec, PatternName, WorkloadSpec};
+use super::spec::{ExpectSpec, PatternName, PhaseSpec, WorkloadSpec};
 
+const MAX_PHASES: u64 = 100;
 const MAX_PAIRS: u64 = 1 << 25;
 const TURMOIL_RANKS: u32 = 10_000;
 const TURMOIL_PAIRS: usize = 100_000;
@@ -24,6 +26,49 @@ pub(super) fn rank(number: u32, size: u32) -> Result<Rank> {
 }
 
 pub(crate) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
+    let workload = if spec.phases.is_empty() {
+        Workload::new(size, pattern(spec, size)?, spec.order, messages(spec)?)
+    } else if spec.order == Order::InTurn {
+        return fail("phases cannot go in turn", "leave `order` out").under("order");
+    } else {
+        let mut rounds = 0;
+        let phase = |(index, (idle, phase)): (usize, (Duration, WorkloadSpec))| {
+            let mut read = || {
+                let messages = messages(&phase)?;
+                rounds += messages.len() as u64;
+                at_most(rounds, Workload::MAX_ROUNDS as u64, "rounds")?;
+                Ok((idle, pattern(&phase, size)?, messages))
+            };
+            read().under(index).under("phases")
+        };
+        let phases: Result<Vec<_>> = phases(spec)?.enumerate().map(phase).collect();
+        Workload::in_phases(size, phases?)
+    };
+    let workload = workload.in_batches_of(spec.batch.unwrap_or(NonZeroUsize::MAX));
+    Ok(if spec.disconnect { workload.disconnecting() } else { workload })
+}
+
+/// Each phase as a table of its own, after its idle time. Without phases the table is the only one.
+pub(super) fn phases(
+    spec: &WorkloadSpec,
+) -> Result<impl Iterator<Item = (Duration, WorkloadSpec)>> {
+    at_most(spec.phases.len() as u64, MAX_PHASES, "phases").under("phases")?;
+    let only = spec.phases.is_empty().then(PhaseSpec::default);
+    Ok(spec.phases.iter().cloned().chain(only).map(move |phase| {
+        let inherited = phase.pattern.is_none().then_some(spec);
+        let table = WorkloadSpec {
+            pattern: phase.pattern.or(spec.pattern),
+            degree: phase.degree.or_else(|| inherited?.degree),
+            pairs: phase.pairs.or_else(|| inherited?.pairs.clone()),
+            messages: phase.messages.or_else(|| spec.messages.clone()),
+            order: spec.order,
+            ..WorkloadSpec::default()
+        };
+        (phase.idle.unwrap_or_default().0, table)
+    }))
+}
+
+fn pattern(spec: &WorkloadSpec, size: u32) -> Result<Pattern> {
     let name = spec.pattern.unwrap_or(PatternName::AllToAll);
     for (key, given, owner, owner_name) in [
         ("pairs", spec.pairs.is_some(), PatternName::Pairs, "pairs"),
@@ -44,15 +89,16 @@ pub(crate) fn workload(spec: &WorkloadSpec, size: u32) -> Result<Workload> {
         PatternName::Neighbours => Pattern::Neighbours(spec.degree.unwrap_or(DEFAULT_DEGREE)),
         PatternName::Pairs => Pattern::Pairs(pairs(spec, size).under("pairs")?),
     };
-    count_pairs(spec, size.into())?;
+    count_pairs(spec, size.into()).map(|_| pattern)
+}
+
+fn messages(spec: &WorkloadSpec) -> Result<Vec<usize>> {
     let messages = spec
         .messages
         .as_ref()
         .map_or(vec![8], |sizes| sizes.iter().map(|size| size.0 as usize).collect());
     at_most(messages.len() as u64, Workload::MAX_ROUNDS as u64, "rounds").under("messages")?;
-    let workload = Workload::new(size, pattern, spec.order, messages)
-        .in_batches_of(spec.batch.unwrap_or(NonZeroUsize::MAX));
-    Ok(if spec.disconnect { workload.disconnecting() } else { workload })
+    Ok(messages)
 }
 
 /// How many pairs of sender and receiver there are at most, unless that is too many.
@@ -104,5 +150,7 @@ pub(crate) fn expect(spec: &ExpectSpec) -> Expect {
     expect.links = spec.links;
     expect.sometimes = spec.sometimes;
     expect.violations = spec.violations.as_ref().map(|names| names.iter().cloned().collect());
+    expect.marks = spec.marks.iter().cloned().collect();
+    expect.budget.clone_from(&spec.budget.0);
     expect
 }

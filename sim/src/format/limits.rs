@@ -9,7 +9,7 @@ use wireup_protocol::job::Order;
 
 use super::error::{Result, Under, at_most, line_at};
 use super::hosts::Totals;
-use super::job::count_pairs;
+use super::job::{count_pairs, phases};
 use super::names::Names;
 use super::spec::{HostSpec, Spec};
 use crate::model::Schedule;
@@ -84,26 +84,31 @@ pub(super) fn of_captures(hosts: &[HostSpec], folder: &Path) -> Result<()> {
 /// These bind only a simulation, which holds the whole job in one process.
 pub(super) fn of_job(spec: &Spec, links_per_rail: u32) -> Result<()> {
     let ranks = Totals::of(&spec.hosts).under("hosts")?.ranks;
-    let pairs = count_pairs(&spec.workload, ranks).under("workload")?;
     let rails =
         |host: &HostSpec| host.interfaces.iter().filter(|nic| !nic.addrs.is_empty()).count();
     let rails = spec.hosts.iter().filter(|host| host.ranks != Some(0)).map(rails).max();
-    let connections = pairs * rails.unwrap_or(0) as u64 * u64::from(links_per_rail);
-    at_most(connections, MAX_CONNECTIONS, "connections (pairs times interfaces times links)")
-        .under("hosts")?;
+    let (mut messages, mut bytes) = (0u64, 0u64);
+    for (_, phase) in phases(&spec.workload).under("workload")? {
+        let pairs = count_pairs(&phase, ranks).under("workload")?;
+        let connections = pairs * rails.unwrap_or(0) as u64 * u64::from(links_per_rail);
+        at_most(connections, MAX_CONNECTIONS, "connections (pairs times interfaces times links)")
+            .under("hosts")?;
 
-    let sizes = || spec.workload.messages.iter().flatten().map(|size| size.0);
-    let at_once = if spec.workload.order == Order::InTurn { 1 } else { pairs };
-    for (count, limit, what) in [
-        (pairs * sizes().count() as u64, MAX_MESSAGES, "messages (pairs times rounds)"),
-        (
-            at_once * sizes().max().unwrap_or(0),
-            MAX_BYTES_AT_ONCE,
-            "bytes at once (pairs times the largest message)",
-        ),
-        (pairs.saturating_mul(sizes().sum()), MAX_BYTES, "bytes in all messages"),
-    ] {
-        at_most(count, limit, what).under("messages").under("workload")?;
+        let sizes = || phase.messages.iter().flatten().map(|size| size.0);
+        let at_once = if phase.order == Order::InTurn { 1 } else { pairs };
+        messages += pairs * sizes().count() as u64;
+        bytes = bytes.saturating_add(pairs.saturating_mul(sizes().sum()));
+        for (count, limit, what) in [
+            (messages, MAX_MESSAGES, "messages (pairs times rounds)"),
+            (
+                at_once * sizes().max().unwrap_or(0),
+                MAX_BYTES_AT_ONCE,
+                "bytes at once (pairs times the largest message)",
+            ),
+            (bytes, MAX_BYTES, "bytes in all messages"),
+        ] {
+            at_most(count, limit, what).under("messages").under("workload")?;
+        }
     }
 
     let strangers = spec.faults.iter().filter(|fault| fault.kind == FaultName::Stranger);

@@ -1,7 +1,9 @@
 //! From text to a [`Model`]: scenario files, and the captures that they name.
 
 pub(crate) mod any_case;
+pub(crate) mod budget;
 pub(crate) mod capture;
+pub(crate) mod changes;
 pub(crate) mod chaos;
 pub(crate) mod describe;
 pub(crate) mod environment;
@@ -22,6 +24,7 @@ pub(crate) mod schema;
 pub(crate) mod settings;
 pub(crate) mod simplify;
 pub(crate) mod spec;
+pub(crate) mod times;
 pub(crate) mod units;
 pub(crate) mod writer;
 
@@ -39,7 +42,7 @@ use self::names::Names;
 use self::spec::{FORMAT, NetworkSpec, PatternName, Spec, WorkloadSpec};
 use self::units::Span;
 use crate::model::fabric::{Network, Topology};
-use crate::model::time::Micros;
+use crate::model::time::{Micros, Times};
 use crate::model::{Engine, Model, ProtocolInfo};
 
 const DEFAULT_LATENCY: Micros = 5;
@@ -64,7 +67,8 @@ pub(crate) fn compile(spec: &Spec, protocol: Arc<ProtocolInfo>) -> Result<(Model
     let names = Names::new(&machines);
     limits::of_patterns(spec, &names, &machines)?;
     cabling::plug_in(&mut machines, &names, &spec.network).under("network")?;
-    let topology = Topology::new(machines, network(&spec.network));
+    let times = if spec.programs.is_empty() { spec.times.compile() } else { Times::FREE };
+    let topology = Topology::new(machines, Network { times, ..network(&spec.network) });
     let size = topology.rank_hosts.len() as u32;
     if protocol.is_program {
         at_most(size.into(), MAX_PROGRAM_RANKS, "ranks for a program").under("hosts")?;
@@ -95,6 +99,7 @@ pub(crate) fn network(spec: &NetworkSpec) -> Network {
         jitter: spec.jitter.map_or(DEFAULT_JITTER, Span::micros),
         switch_mtu: spec.mtu,
         rp_filter: spec.rp_filter,
+        times: Times::MEASURED,
     }
 }
 
@@ -132,6 +137,7 @@ pub(crate) fn read_spec(text: &str, file: Option<&Path>) -> Result<Spec> {
     let mut spec: Spec = serde_path_to_error::deserialize(table)
         .map_err(|error| mistakes::of_shape(&error, text))?;
     limits::of_numbers(&spec)?;
+    times::migrate(&mut spec);
     // Shards, recordings and shrunk files are read from other places than this file.
     let settle = |directory: &mut Option<String>| {
         let given = Path::new(".").join(folder_of(file)).join(directory.as_deref().unwrap_or("."));

@@ -200,14 +200,23 @@ fn refuse_keys_of_protocols(spec: &Spec) -> Result<()> {
         return refuse("[schedule]: the seed orders their threads").under("schedule");
     } else if spec.expect.links.is_some() {
         return refuse("links to count").under("links").under("expect");
+    } else if !spec.expect.marks.is_empty() {
+        return refuse("marks").under("marks").under("expect");
     } else if spec.expect.violations.is_some() {
         return refuse("invariants to break").under("violations").under("expect");
     }
+    let mut drawn = spec.chaos.iter().flat_map(|chaos| chaos.faults.iter().flatten());
+    if drawn.any(|kind| kind.acts_on_the_store()) {
+        return refuse("store of wireup's for a fault to act on").under("faults").under("chaos");
+    }
     for (index, fault) in spec.faults.iter().enumerate() {
-        let event = fault.after.map(|after| after.event);
-        let checked = if matches!(event, Some(Milestone::Link | Milestone::Step)) {
+        let event = fault.after.as_ref().map(|after| after.event);
+        let checked = if matches!(event, Some(Milestone::Link | Milestone::Step | Milestone::Mark))
+        {
             fail("programs have no such event", "use dial, connect, accept or deliver")
                 .under("after")
+        } else if fault.kind.acts_on_the_store() {
+            fail("programs bring their own store", "pause or crash their launcher").under("kind")
         } else if fault.process.is_none() {
             Ok(())
         } else if !matches!(fault.kind, FaultName::Crash | FaultName::Pause) {

@@ -10,7 +10,8 @@ use crate::model::Schedule;
 
 /// What can happen. The words in capitals are the keys of [`PARTS`].
 const EVENTS: &[&str] = &[
-    "rank NUMBER (starts|leaves the fence|takes its turn|accepts on listener NUMBER)",
+    "rank NUMBER (starts|leaves the fence|takes its turn|begins a phase|accepts on listener NUMBER)",
+    "rank NUMBER looks up rank NUMBER's key .*",
     "rank NUMBER's timer .* fires",
     r"fault NUMBER \([a-z-]+\) (starts|ends)",
     "dial WAY (arrives|fails)",

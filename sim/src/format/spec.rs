@@ -13,11 +13,13 @@ use wireup_protocol::host::{DeviceKind, RdmaKind};
 use wireup_protocol::job::{Order, Outcome};
 
 use super::any_case;
+use super::budget::BudgetSpec;
 use super::environment::{Addresses, EnvSpec};
 use super::firewall::ChainSpec;
 use super::programs::{HostingSpec, ProgramSpec};
 use super::routes::{RouteSpec, RuleSpec};
 use super::schema::{McaValue, Named, OneOrMany};
+use super::times::TimesSpec;
 use super::units::{Size, Span};
 use crate::model::Engine;
 use crate::model::fabric::Limits;
@@ -60,6 +62,9 @@ pub(crate) struct Spec {
     /// What lies between the hosts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) network: NetworkSpec,
+    /// How long a fence, a lookup and an accept take.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) times: TimesSpec,
     /// Ranks are numbered in host order.
     #[serde(default)]
     pub(crate) hosts: Vec<HostSpec>,
@@ -137,6 +142,23 @@ pub(crate) struct WorkloadSpec {
     /// Whether a rank disconnects when its own work is done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) disconnect: bool,
+    /// Stages that each rank goes through. What one leaves out is as in this table.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) phases: Vec<PhaseSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PhaseSpec {
+    /// How long a rank first does nothing but answer others.
+    pub(crate) idle: Option<Span>,
+    #[serde(default, deserialize_with = "any_case::optional")]
+    #[schemars(with = "Option<Named<PatternName>>")]
+    pub(crate) pattern: Option<PatternName>,
+    pub(crate) degree: Option<u32>,
+    #[schemars(with = "Option<Vec<[u32; 2]>>")]
+    pub(crate) pairs: Option<Vec<Vec<u32>>>,
+    pub(crate) messages: Option<Vec<Size>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::VariantNames)]
@@ -305,12 +327,14 @@ pub(crate) struct FaultSpec {
 }
 
 /// The protocol event from which a fault's `at` and `until` are counted.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AnchorSpec {
-    #[serde(deserialize_with = "any_case::one")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "any_case::one")]
     #[schemars(with = "Named<Milestone>")]
     pub(crate) event: Milestone,
+    /// In place of an event, one of the protocol's marks.
+    pub(crate) mark: Option<String>,
     pub(crate) nth: Option<u32>,
     pub(crate) rank: Option<u32>,
     pub(crate) by: Option<Span>,
@@ -355,6 +379,13 @@ pub(crate) struct ExpectSpec {
     pub(crate) sometimes: Option<Outcome>,
     /// The exact set of violations.
     pub(crate) violations: Option<Vec<String>>,
+    /// Marks that some seed hits.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<String>")]
+    pub(crate) marks: Vec<String>,
+    /// The most that a run may cost, by the names in its `costs`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) budget: BudgetSpec,
 }
 
 impl std::str::FromStr for Engine {

@@ -106,6 +106,11 @@ impl de::Visitor<'_> for &Units {
     }
 }
 
+/// Reads a size that may be larger than any message.
+pub(super) fn parse_total_size(text: &str) -> Result<u64, String> {
+    Units { most: (1 << 50, "1048576GiB"), ..BYTES }.parse(text)
+}
+
 /// Reads a duration as scenario files write it, such as `5us` or `10min`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     TIME.parse(text).map(Duration::from_nanos)

@@ -76,7 +76,7 @@ impl Choices {
         self.chooser = Chooser::Steps { read_at_most: most };
     }
 
-    fn by_chance(&self) -> bool {
+    pub(crate) fn by_chance(&self) -> bool {
         matches!(self.chooser, Chooser::Seed { .. })
     }
 
@@ -101,6 +101,11 @@ impl Choices {
     pub(crate) fn start_delay(&self, process: ProcessId, skew: Micros) -> Micros {
         let skew = if self.by_chance() { skew } else { 0 };
         self.keys.ranks.split(process.0.into()).up_to(skew)
+    }
+
+    /// How late a process leaves a fence that ends now.
+    pub(crate) fn fence_delay(&self, process: ProcessId, now: Micros, skew: Micros) -> Micros {
+        self.keys.ranks.split(process.0.into()).split(!now).up_to(skew)
     }
 
     pub(crate) fn job_number(&self) -> u32 {

@@ -13,7 +13,7 @@ use crate::dice::Dice;
 use crate::model::fabric::HostId;
 use crate::model::time::Micros;
 
-/// A process notices a waiting connection within this time, and then takes one each microsecond.
+/// A process notices a waiting connection within this time.
 const LONGEST_WAKE: Micros = 2;
 /// A listener that leaves the choice to the system gets a port from here on.
 const FIRST_CHOSEN_PORT: u16 = 40_000;
@@ -66,6 +66,8 @@ struct Listener {
     backlog: u32,
     queue: VecDeque<End>,
     state: State,
+    /// When its owner is done with the last accept.
+    busy_until: Micros,
     dice: Dice,
 }
 
@@ -126,7 +128,18 @@ impl Listeners {
         let dice = cx.choices.dice_of(owner, fd);
         let queue = VecDeque::new();
         let state = State::Idle;
-        self.all.push(Listener { owner, fd, host, scope, port, backlog, queue, state, dice });
+        self.all.push(Listener {
+            owner,
+            fd,
+            host,
+            scope,
+            port,
+            backlog,
+            queue,
+            state,
+            busy_until: 0,
+            dice,
+        });
         Ok(index)
     }
 
@@ -216,7 +229,9 @@ impl Listeners {
         listener.queue.push_back(end);
         if listener.state == State::Idle {
             listener.state = State::Accepting;
-            let after = listener.dice.up_to(LONGEST_WAKE);
+            // The last microsecond of an accept is part of the next wake.
+            let busy = listener.busy_until.saturating_sub(cx.timeline.now() + 1);
+            let after = listener.dice.up_to(LONGEST_WAKE).max(busy);
             cx.timeline.schedule(after, Event::Ready(Source::Listener(index)));
         }
     }
@@ -230,10 +245,12 @@ impl Listeners {
     pub(super) fn accepted(&mut self, cx: &mut Context, index: u32) {
         let listener = &mut self.all[index as usize];
         listener.queue.pop_front();
+        let takes = cx.fabric.topology.network.times.accept;
+        listener.busy_until = cx.timeline.now() + takes;
         if listener.queue.is_empty() {
             listener.state = State::Idle;
         } else {
-            cx.timeline.schedule(1, Event::Ready(Source::Listener(index)));
+            cx.timeline.schedule(takes, Event::Ready(Source::Listener(index)));
         }
     }
 
@@ -289,8 +306,18 @@ impl Listeners {
     /// `roster` gives the order of the queues, where that can be told.
     pub(super) fn hash_all(&self, roster: Option<&Roster>, state: &mut impl Hasher) {
         for index in self.by_owner.iter().flatten() {
-            let Listener { owner, fd, host: _, scope, port, backlog, queue, state: own, dice: _ } =
-                self.at(*index);
+            let Listener {
+                owner,
+                fd,
+                host: _,
+                scope,
+                port,
+                backlog,
+                queue,
+                state: own,
+                busy_until: _,
+                dice: _,
+            } = self.at(*index);
             (owner, fd, scope, port, backlog, own, queue.len()).hash(state);
             if let Some(roster) = roster {
                 queue.iter().for_each(|&end| roster.place(end).hash(state));

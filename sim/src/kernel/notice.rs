@@ -48,6 +48,7 @@ pub(crate) enum Finding {
     PoweredOff(ProcessId),
     NoDescriptor(ProcessId),
     NoPort(HostId),
+    DeviceFull(Nic),
     Invalid(Invalid),
     NoReceive,
     NoQueuePair,

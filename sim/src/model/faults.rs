@@ -16,6 +16,8 @@ pub(crate) struct Fault {
     pub(crate) name: FaultName,
     pub(crate) effect: Effect,
     pub(crate) after: Option<Anchor>,
+    /// The name, if it follows a [`Milestone::Mark`].
+    pub(crate) mark: Option<String>,
     pub(crate) at: Micros,
     pub(crate) until: Option<Micros>,
     /// Whether a run in which it never strikes has failed.
@@ -51,6 +53,8 @@ pub(crate) enum Effect {
     Pause(Rank),
     Crash { rank: Rank, restart_after: Option<Micros>, silent: bool },
     Stranger { rank: Rank, sends: StrangerSends, count: u32 },
+    SlowStore(Micros),
+    StoreDown,
 }
 
 /// A fault that lasts and acts on packets.
@@ -93,7 +97,17 @@ impl Nics {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -105,6 +119,8 @@ pub(crate) enum Milestone {
     Deliver,
     /// A step of the schedule that names the fault.
     Step,
+    #[default]
+    Mark,
 }
 
 #[derive(
@@ -139,6 +155,8 @@ pub(crate) enum FaultName {
     Pause,
     Crash,
     Stranger,
+    SlowStore,
+    StoreDown,
 }
 
 impl fmt::Display for FaultName {

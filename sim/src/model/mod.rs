@@ -88,6 +88,18 @@ pub(crate) struct Model {
     pub(crate) expect: Expect,
     /// What runs in place of the protocol and the workload.
     pub(crate) programs: Option<Arc<Job>>,
+    /// Where the run stops, for a look at its ranks.
+    pub(crate) stop: Option<Stop>,
+}
+
+/// Where [`Scenario::run_until`](crate::Scenario::run_until) stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// After all that happens up to this time.
+    Time(std::time::Duration),
+    /// After so many inputs to any node, or in a scenario with a `[schedule]`, so many of its steps.
+    Step(u64),
 }
 
 impl Model {
@@ -111,6 +123,7 @@ impl Model {
             schedule: None,
             expect: Expect::default(),
             programs: None,
+            stop: None,
         }
     }
 
@@ -143,7 +156,9 @@ fn event_budget(workload: &Workload, is_program: bool) -> u64 {
     let pairs: u64 =
         (0..workload.size()).map(|rank| workload.peers_of(Rank(rank)).len() as u64).sum();
     let per_pair: u64 = workload.messages().iter().map(|&len| 200 + len as u64 / 4).sum();
-    (20_000 + per_pair).saturating_mul(pairs + u64::from(workload.size())).saturating_add(floor)
+    (20_000 * workload.phase_count() as u64 + per_pair)
+        .saturating_mul(pairs + u64::from(workload.size()))
+        .saturating_add(floor)
 }
 
 /// A table such as a host file would give: each host's first allowed IPv4 address, and a port for

@@ -14,6 +14,7 @@ use wireup_protocol::{Node, Shared};
 pub use self::setup::Setup;
 use crate::engine::hosting::Supervisor;
 use crate::external::Programs;
+use crate::format::changes::Change;
 use crate::format::error::{Result, Under, fail};
 use crate::format::programs::{Command, ProgramSpec};
 use crate::format::settings;
@@ -128,6 +129,7 @@ pub struct Protocols {
     supervisor: Option<Arc<dyn Supervisor>>,
     /// What every scenario is to run.
     pub(crate) command: Option<Arc<Command>>,
+    pub(crate) changes: Vec<Change>,
 }
 
 impl Protocols {
@@ -156,6 +158,18 @@ impl Protocols {
     pub fn with_command(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.command = Some(Arc::new(Command::here(words.into_iter().map(Into::into).collect())));
         self
+    }
+
+    /// Changes a key in every scenario that is read, as `--set` does.
+    pub fn with_change(mut self, change: Change) -> Self {
+        self.changes.push(change);
+        self
+    }
+
+    /// For a scenario that wireup has written, in which the changes have been made.
+    #[doc(hidden)]
+    pub fn without_changes(&self) -> Self {
+        Self { changes: Vec::new(), ..self.clone() }
     }
 
     #[doc(hidden)]
@@ -187,7 +201,8 @@ impl Protocols {
         let (protocol, (profile, nodes)) = match own.filter(|_| spec.command.is_none()) {
             Some(own) => {
                 let profile = choose_profile(spec, own.profiles().map(|(name, _)| name))?;
-                let nodes = Setup::lend(spec, &profile, &settings, &*own.configure)?;
+                let nodes =
+                    Setup::lend(spec, &profile, (&settings, loopback_only), &*own.configure)?;
                 (&*own.name, (profile, nodes))
             }
             None => {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_aux::serde_introspection::serde_introspect;
-use wireup_protocol::builtin::Settings;
+use wireup_protocol::Shared;
+use wireup_protocol::builtin::{Profile, Settings};
 use wireup_protocol::settings::Common;
 use wireup_protocol::text::suggest;
 
 use crate::format::error::{Result, ScenarioError, Under, fail};
 use crate::format::mistakes::keys_of;
+use crate::format::settings;
 use crate::format::spec::ProtocolSpec;
 
 /// What a scenario's `[protocol]` table says to a [`Protocol`](super::Protocol) of your own.
@@ -19,6 +21,7 @@ pub struct Setup<'a> {
     spec: &'a ProtocolSpec,
     profile: &'a str,
     all: &'a Settings,
+    loopback_only: bool,
     settings_read: Cell<bool>,
 }
 
@@ -85,13 +88,22 @@ impl Setup<'_> {
         self.all.options().expect("the type is `ompi::mca::Mca`")
     }
 
+    /// The configuration of a [`Builtin`](wireup_protocol::builtin::Builtin) node under this
+    /// scenario's other keys, for a node that wraps one.
+    pub fn builtin(&self, protocol: &str, profile: &str) -> Result<Shared<Settings>> {
+        let profile = Profile::find(protocol, profile)
+            .map_err(|unknown| ScenarioError::new(unknown.to_string(), unknown.help))?;
+        let spec = ProtocolSpec { settings: toml::Table::new(), ..self.spec.clone() };
+        settings::read(&spec, profile, self.loopback_only).map(Shared::new)
+    }
+
     pub(super) fn lend<T>(
         spec: &ProtocolSpec,
         profile: &str,
-        all: &Settings,
+        (all, loopback_only): (&Settings, bool),
         configure: impl FnOnce(&Setup) -> Result<T>,
     ) -> Result<T> {
-        let setup = Setup { spec, profile, all, settings_read: Cell::new(false) };
+        let setup = Setup { spec, profile, all, loopback_only, settings_read: Cell::new(false) };
         let configured = configure(&setup)?;
         if !setup.settings_read.get() {
             refuse_settings(spec)?;

@@ -13,7 +13,7 @@ use wireup_protocol::job::{Outcome, RunResult, Violation};
 pub use self::any::{AnyConfig, AnyNode, AnyTimer};
 pub(crate) use self::nodes::{Custom, Nodes};
 pub(crate) use self::position::AnyPosition;
-use crate::engine::{Census, Run};
+use crate::engine::{Census, Run, Standing};
 use crate::external;
 use crate::format::chaos::Target;
 use crate::format::error::Result;
@@ -72,6 +72,19 @@ pub(crate) fn rehearse(model: &Model, nodes: &Nodes, heartbeat: &Heartbeat) -> T
         milestones: census.counts().milestones.clone(),
         unfinished: result.violations.into_iter().find(|it| it.name == Violation::UNFINISHED),
     }
+}
+
+/// Runs a job up to its model's stop.
+pub(crate) fn inspect(model: &Model, nodes: &Nodes, seed: u64) -> Standing {
+    let telling = if let Nodes::Program(exec) = nodes {
+        Nodes::Program(exec.telling_states())
+    } else {
+        nodes.clone()
+    };
+    let (census, heartbeat) = (Census::default(), &Heartbeat::default());
+    let run = Run { model, seed, trace: None, heartbeat, census: Some(&census) };
+    telling.run(run).expect("only writing a trace can fail");
+    census.counts().standing.take().expect("the model has a stop")
 }
 
 pub(crate) fn must_fit_engine(model: &Model) -> Result<()> {

@@ -14,7 +14,7 @@ use super::any::{self, AnyTimer, Running};
 use super::position::{self, AnyPosition};
 use crate::engine::hosting::Supervisor;
 use crate::engine::{Allowance, Run, World, replay};
-use crate::external::{Exec, External};
+use crate::external::{Exec, External, Remembered};
 use crate::format::error::{Result, fail};
 use crate::kernel::{FastPipe, TurmoilPipe};
 use crate::model::Engine;
@@ -57,7 +57,8 @@ impl Nodes {
         match self {
             Self::Builtin(settings) => Some(position::start::<Builtin>(settings, run, allowance)),
             Self::Custom(custom) => custom.stepped(run, allowance),
-            Self::Program(_) | Self::Hosted(_) => None,
+            Self::Program(exec) => Some(position::start::<Remembered>(exec, run, allowance)),
+            Self::Hosted(_) => None,
         }
     }
 
@@ -67,8 +68,12 @@ impl Nodes {
                 "check needs nodes that it can copy and hash",
                 "derive Clone and Hash for the node, and register it with Protocol::checkable",
             ),
-            Self::Program(_) | Self::Hosted(_) => {
-                fail("check cannot copy the state of a program", "use `wireup sweep`")
+            Self::Program(exec) if !exec.is_reusable() => fail(
+                "check starts a program afresh thousands of times",
+                "have `start` make it forget everything, and say \"reusable\":true in its greeting",
+            ),
+            Self::Hosted(_) => {
+                fail("check cannot copy the state of an unmodified program", "use `wireup sweep`")
             }
             _ => Ok(()),
         }

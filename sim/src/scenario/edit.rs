@@ -28,9 +28,14 @@ impl Scenario {
         self.edited(|spec| {
             spec.description = Some(description);
             spec.protocol.profile = Some(self.profile().name.to_owned());
+            if spec.schedule.is_none() {
+                spec.times = self.model.topology.network.times.into();
+            }
             if !keeps_expect {
                 spec.expect = ExpectSpec::default();
             }
+            // They are asked of a whole sweep or search, and this is one run of it.
+            spec.expect.marks.clear();
         })
     }
 

@@ -12,7 +12,7 @@ use crate::format::environment;
 use crate::format::error::{Result, Under, at_most, fail};
 use crate::format::spec::{NetworkSpec, Spec};
 use crate::format::units::Span;
-use crate::format::{hosts, job, read_spec, writer};
+use crate::format::{changes, hosts, job, read_spec, writer};
 use crate::model::fabric::Limits;
 use crate::protocols::{Choice, ProfileName, Protocols};
 use crate::runner::AnyConfig;
@@ -40,6 +40,11 @@ impl JobFile {
     }
 
     pub(crate) fn read(text: String, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
+        let read = |text: &str| Self::read_as_it_is(text.to_owned(), file, protocols);
+        changes::read(&text, &protocols.changes, read)
+    }
+
+    fn read_as_it_is(text: String, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
         let read = read_spec(&text, file).and_then(|spec| {
             if !spec.programs.is_empty() {
                 let help = "use `wireup run`, or start them with your launcher";
@@ -153,6 +158,7 @@ impl JobFile {
             ("[chaos]", chaos.is_some()),
             ("start_skew", workload.start_skew.is_some_and(|skew| !skew.0.is_zero())),
             ("[network]", *network != NetworkSpec::default()),
+            ("[times]", self.spec.times != Default::default()),
             ("limits", hosts.iter().any(|host| host.limits != Limits::default())),
             (
                 "version, job_key, partition_key and big_endian",

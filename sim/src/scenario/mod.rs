@@ -18,10 +18,11 @@ use wireup_protocol::{Node, Rank};
 pub use self::builder::ScenarioBuilder;
 pub(crate) use self::edit::Candidate;
 pub use self::job_file::JobFile;
+use crate::engine::{Standing, Stop};
 use crate::format::error::{Result, ScenarioError, Under, fail};
 use crate::format::names::Names;
 use crate::format::spec::{FaultSpec, Spec};
-use crate::format::{self, chaos, faults, writer};
+use crate::format::{self, changes, chaos, faults, writer};
 use crate::model::faults::Fault;
 use crate::model::{Engine, Model};
 use crate::protocols::{Choice, ProfileName, Protocols};
@@ -195,10 +196,26 @@ impl Scenario {
         self.simulate_alone(seed, Some(Sink::Lines(trace)))
     }
 
+    /// Simulates one seed up to a time or a step, and says how each rank then stands.
+    pub fn run_until(&self, seed: u64, stop: Stop) -> Result<Standing> {
+        if self.has_programs() {
+            return fail(
+                "unmodified programs cannot be stopped",
+                "set `time_limit` to see their stacks",
+            );
+        } else if self.model.schedule.is_some() && matches!(stop, Stop::Time(_)) {
+            return fail("a [schedule] goes by steps, and not by time", "give a step's number");
+        }
+        self.must_fit_engine()?;
+        let model = Model { stop: Some(stop), ..self.model_for(seed).into_owned() };
+        Ok(runner::inspect(&model, &self.nodes, seed))
+    }
+
     /// A run that is no part of a sweep, so that each listed fault must strike in it.
     pub(crate) fn simulate_alone(&self, seed: u64, trace: Option<Sink>) -> io::Result<RunResult> {
         let mut result = self.simulate(seed, trace, &Heartbeat::default())?;
         result.require_faults();
+        self.model.expect.require_marks(&mut result);
         Ok(result)
     }
 
@@ -268,6 +285,10 @@ impl Scenario {
     }
 
     pub(crate) fn read(text: &str, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
+        changes::read(text, &protocols.changes, |text| Self::read_as_it_is(text, file, protocols))
+    }
+
+    fn read_as_it_is(text: &str, file: Option<&Path>, protocols: &Protocols) -> Result<Self> {
         let read = || {
             let mut spec = format::read_spec(text, file)?;
             protocols.command.iter().try_for_each(|command| command.put_in(&mut spec))?;
@@ -288,14 +309,19 @@ impl Scenario {
         } else {
             spec.protocol = Default::default();
             spec.workload = Default::default();
+            spec.times = Default::default();
             protocols.host(&spec.programs).under("programs")?
         };
         let (model, names) = format::compile(&spec, protocol)?;
         spec.engine = if model.programs.is_some() { Engine::default() } else { model.engine };
-        let overrides = match &protocols.command {
-            Some(command) => ["--".to_owned()].into_iter().chain(command.words.clone()).collect(),
-            None => nodes.is_program().then(|| "--allow-exec".to_owned()).into_iter().collect(),
-        };
+        let changes = protocols.changes.iter().flat_map(|it| ["--set".to_owned(), it.to_string()]);
+        let mut overrides: Vec<String> = changes.collect();
+        match &protocols.command {
+            Some(command) => {
+                overrides.extend(["--".to_owned()].into_iter().chain(command.words.clone()))
+            }
+            None => overrides.extend(nodes.is_program().then(|| "--allow-exec".to_owned())),
+        }
         Ok(Self {
             spec: Arc::new(spec),
             model,

@@ -8,6 +8,9 @@
 //! ```
 
 mod code;
+mod compare;
+mod costs;
+mod endings;
 mod progress;
 mod result;
 mod shard;
@@ -23,6 +26,9 @@ use std::time::Duration;
 
 use wireup_protocol::job::RunResult;
 
+pub use compare::{Comparison, OutcomeChange, Side};
+pub use costs::Spread;
+pub use endings::MOST_COMPARED;
 pub use progress::{Mismatch, Progress};
 pub use result::{Cause, ScenarioResult, SweepResult, Unfinished};
 pub use shard::Shard;

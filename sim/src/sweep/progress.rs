@@ -1,6 +1,6 @@
 //! How far a sweep has got. As JSON it is the shard file that `sweep --out` writes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use wireup_protocol::text::list;
 
 use super::Shard;
 use super::code::Digests;
+use super::endings::Endings;
 use super::tally::Tally;
 use crate::{Protocols, Scenario, ScenarioError};
 
@@ -35,6 +36,9 @@ pub(super) struct Entry {
     pub(super) profile: String,
     pub(super) sometimes: Option<Outcome>,
     pub(super) marks: Vec<String>,
+    /// Those that `[expect]` demands.
+    #[serde(default)]
+    pub(super) demanded_marks: BTreeSet<String>,
     /// The faults that it lists, and whether it draws more.
     #[serde(default)]
     pub(super) faults: Vec<FaultReport>,
@@ -48,6 +52,8 @@ pub(super) struct Entry {
     /// In order and apart. There are no more of them than there were jobs.
     done: Vec<Range<u64>>,
     pub(super) tally: Tally,
+    #[serde(default)]
+    pub(super) endings: Option<Endings>,
     /// The lowest seed that could not be finished, and why. A resumed sweep tries it again.
     #[serde(skip)]
     pub(super) unfinished: Option<(u64, String)>,
@@ -56,7 +62,7 @@ pub(super) struct Entry {
 /// Saved progress cannot be used as asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Mismatch(String);
+pub struct Mismatch(pub(super) String);
 
 impl Progress {
     pub(super) fn new(scenarios: &[(String, Scenario)], seeds: Range<u64>, shard: Shard) -> Self {
@@ -73,17 +79,13 @@ impl Progress {
             code: digests.of_code(scenario),
             done: Vec::new(),
             tally: Tally::default(),
+            endings: Endings::for_seeds(&seeds),
+            demanded_marks: scenario.model.expect.marks.clone(),
             unfinished: None,
         };
+        let scenarios = scenarios.iter().map(entry).collect();
         let wireup = env!("CARGO_PKG_VERSION").to_owned();
-        Self {
-            format: FORMAT,
-            wireup,
-            program: None,
-            seeds,
-            shard,
-            scenarios: scenarios.iter().map(entry).collect(),
-        }
+        Self { format: FORMAT, wireup, program: None, seeds, shard, scenarios }
     }
 
     /// Reads a shard file.
@@ -161,7 +163,12 @@ impl Progress {
             return Err(Mismatch(problems.join("\n  ")));
         }
         let mut merged = Self { shard: Shard::WHOLE, ..usual.clone() };
+        let mut in_order: Vec<&Self> = shards.iter().map(|(_, shard)| shard).collect();
+        in_order.sort_by_key(|shard| shard.shard.index());
         for (index, entry) in merged.scenarios.iter_mut().enumerate() {
+            entry.endings = in_order.iter().try_fold(Endings::default(), |all, shard| {
+                Some(all.append(shard.scenarios[index].endings.as_ref()?))
+            });
             entry.done = vec![usual.seeds.clone()];
             entry.tally = Tally::default();
             shards.iter().for_each(|(_, shard)| entry.tally.absorb(&shard.scenarios[index].tally));
@@ -201,7 +208,7 @@ impl Progress {
     ///
     /// If there are not that many.
     pub fn scenario(&self, index: usize, protocols: &Protocols) -> Result<Scenario, ScenarioError> {
-        protocols.parse(&self.scenarios[index].text)
+        protocols.without_changes().parse(&self.scenarios[index].text)
     }
 
     pub(super) fn resume(
@@ -227,6 +234,7 @@ impl Progress {
             {
                 entry.done = saved.done;
                 entry.tally = saved.tally;
+                entry.endings = saved.endings;
             }
         }
         Ok(())
@@ -249,13 +257,14 @@ impl Progress {
     }
 
     pub(super) fn add(&mut self, index: usize, result: &RunResult) {
-        let Entry { done, tally, faults, unfinished, .. } = &mut self.scenarios[index];
+        let Entry { done, tally, endings, faults, unfinished, .. } = &mut self.scenarios[index];
         if let Some(why) = result.unfinished() {
             unfinished.take_if(|(seed, _)| result.seed < *seed);
             unfinished.get_or_insert((result.seed, why.to_owned()));
             return;
         }
         tally.add(result, faults.len());
+        endings.iter_mut().for_each(|endings| endings.add(result));
         done.insert(
             done.partition_point(|seeds| seeds.start < result.seed),
             result.seed..result.seed + 1,

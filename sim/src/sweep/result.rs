@@ -5,13 +5,13 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::Serialize;
-use wireup_protocol::job::{FaultReport, Outcome};
+use wireup_protocol::job::{Expect, FaultReport, Outcome};
 use wireup_protocol::text::{count, file_argument, list};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::progress::Entry;
 use super::tally::{Seen, Tally};
-use super::{Progress, Shard};
+use super::{Progress, Shard, Spread};
 
 /// The result of a sweep, over all of its scenarios.
 ///
@@ -45,6 +45,10 @@ pub struct SweepResult {
     pub examples: BTreeMap<Outcome, u64>,
     /// How many runs hit each mark.
     pub marks: BTreeMap<String, u64>,
+    /// The lowest seed that hit each.
+    pub mark_seeds: BTreeMap<String, u64>,
+    /// What the runs cost.
+    pub costs: BTreeMap<String, Spread>,
     /// The marks that the protocols have and no run hit.
     pub marks_never_hit: Vec<String>,
     /// Covers every run, and does not depend on jobs or shards.
@@ -71,6 +75,10 @@ pub struct ScenarioResult {
     pub outcomes: BTreeMap<Outcome, u64>,
     /// The command that replays the lowest seed of each outcome.
     pub replays: BTreeMap<Outcome, String>,
+    /// The lowest seed that hit each mark.
+    pub mark_seeds: BTreeMap<String, u64>,
+    /// What its runs cost.
+    pub costs: BTreeMap<String, Spread>,
     /// The outcome that `sometimes` asks for, if the whole sweep never reached it.
     pub never_reached: Option<Outcome>,
     /// In how many runs a fault struck, if it has any faults.
@@ -158,6 +166,8 @@ impl Progress {
                 .map(|(&outcome, seen)| (outcome, seen.lowest_seed))
                 .collect(),
             marks: total.marks,
+            mark_seeds: total.mark_seeds,
+            costs: total.costs.spreads(total.runs),
             marks_never_hit: never_hit,
             digest: format!("{:016x}", xxh3_64(&digests)),
             scenarios,
@@ -207,6 +217,8 @@ impl Entry {
                 .iter()
                 .map(|(&outcome, seen)| (outcome, self.replay(program, seen.lowest_seed)))
                 .collect(),
+            mark_seeds: self.tally.mark_seeds.clone(),
+            costs: self.tally.costs.spreads(*runs),
             never_reached,
             runs_with_fault: has_faults.then_some(self.tally.with_fault),
             untested,
@@ -223,10 +235,12 @@ impl Entry {
         if self.has_chaos && self.tally.with_drawn_fault == 0 {
             untested.push("no fault that [chaos] drew ever struck".to_owned());
         }
+        let is_missed = |mark: &&String| !self.tally.marks.contains_key(*mark);
+        untested.extend(Expect::never_hit(self.demanded_marks.iter().filter(is_missed)));
         untested
     }
 
-    fn replay(&self, program: &str, seed: u64) -> String {
+    pub(super) fn replay(&self, program: &str, seed: u64) -> String {
         let file = file_argument(&self.name);
         let seed = seed.to_string();
         let words = [program, "run", &file, "--seed", &seed]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use wireup_protocol::job::{Outcome, RunResult};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::costs::Costs;
 use crate::cause::{Diagnosis, diagnose};
 
 const FAILING_SEEDS_KEPT: usize = 1000;
@@ -20,6 +21,11 @@ pub(super) struct Tally {
     /// These two count runs, and not occurrences.
     pub(super) violations: BTreeMap<String, u64>,
     pub(super) marks: BTreeMap<String, u64>,
+    /// The lowest seed that hit each mark.
+    #[serde(default)]
+    pub(super) mark_seeds: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub(super) costs: Costs,
     /// The runs in which any fault struck, and in which one that the seed drew did.
     #[serde(default)]
     pub(super) with_fault: u64,
@@ -79,6 +85,12 @@ fn count(map: &mut BTreeMap<String, u64>, name: &str, runs: u64) {
     }
 }
 
+fn lower(map: &mut BTreeMap<String, u64>, name: &str, seed: u64) {
+    if map.get(name).is_none_or(|&known| seed < known) {
+        map.insert(name.to_owned(), seed);
+    }
+}
+
 impl Tally {
     /// The first `listed` faults of the result are the scenario's own.
     pub(super) fn add(&mut self, result: &RunResult, listed: usize) {
@@ -93,6 +105,8 @@ impl Tally {
             count(&mut self.violations, &same_name[0].name, 1);
         }
         result.marks.keys().for_each(|name| count(&mut self.marks, name, 1));
+        result.marks.keys().for_each(|name| lower(&mut self.mark_seeds, name, result.seed));
+        self.costs.add(result);
         let summary = format!(
             "{} {} {} {}",
             result.trace_hash, result.outcome, result.link_count, result.passed
@@ -113,6 +127,8 @@ impl Tally {
         other.outcomes.iter().for_each(|(&outcome, &seen)| see(&mut self.outcomes, outcome, seen));
         other.violations.iter().for_each(|(name, &runs)| count(&mut self.violations, name, runs));
         other.marks.iter().for_each(|(name, &runs)| count(&mut self.marks, name, runs));
+        other.mark_seeds.iter().for_each(|(name, &seed)| lower(&mut self.mark_seeds, name, seed));
+        self.costs.absorb(&other.costs);
         self.with_fault = self.with_fault.saturating_add(other.with_fault);
         self.with_drawn_fault = self.with_drawn_fault.saturating_add(other.with_drawn_fault);
         self.struck.extend(&other.struck);

@@ -1,7 +1,12 @@
 //! Users' own protocols, in Rust and as programs, through the library.
 
+mod costs;
+mod exchange;
 mod in_rust;
 mod programs;
+#[path = "../../../examples/varied/redial.rs"]
+mod redial;
+mod scripted;
 
 const TWO_HOSTS: &str = r#"
 [[hosts]]

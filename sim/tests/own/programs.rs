@@ -310,3 +310,53 @@ fn the_reference_shows_every_event_as_it_is_written() {
     check::<Input<String>>("### Inputs\n");
     check::<Output<String>>("### Outputs\n");
 }
+
+/// Sets two timers at the fence. `fired` is run for each, with its name in `$name`, and `state` is
+/// what the node calls its state.
+fn searched(fired: &str, state: &str) -> wireup_sim::check::CheckResult {
+    let script = Script(TempDir::new().unwrap());
+    let timer =
+        |name| format!(r#"{{"set-timer":{{"timer":"{name}","after":{{"secs":1,"nanos":0}}}}}}"#);
+    let (a, b) = (timer("a"), timer("b"));
+    let text = format!(
+        r#"echo '{REUSABLE}'
+        while read -r line; do
+          step=${{line#*:}} out= && step=${{step%%,*}}
+          case $line in
+            *'"start"'*) out='{a},{b}' order= ;;
+            *'"fired"'*) name=${{line##*:\"}} && name=${{name%%\"*}} && order=$order$name; {fired};;
+            *'"audit"'*) [ $order = ba ] && out='{{"mark":{{"name":"rare"}}}}';;
+          esac
+          echo "{{\"step\":$step,\"outputs\":[$out]{state}}}"
+        done"#
+    );
+    fs::write(script.0.path().join("node.sh"), text).unwrap();
+    script.load("").check(&wireup_sim::check::Bounds::default()).unwrap()
+}
+
+const READY_AT_LAST: &str = r#"[ ${#order} = 2 ] && out='"ready"'"#;
+
+#[test]
+fn check_finds_the_one_order_in_which_a_program_fails() {
+    assert!(searched(READY_AT_LAST, "").passed);
+    let label = r#"out='{"label":{"text":"a note"}}'; [ $order = ab ] && out='"ready"'"#;
+    let found = searched(label, "").counterexample.unwrap();
+    assert_eq!(found.result.outcome, wireup_protocol::job::Outcome::Hang);
+    let noted =
+        found.steps.iter().zip(&found.notes).filter(|(_, notes)| **notes == ["writes a note"]);
+    assert!(
+        noted.clone().count() > 1 && noted.into_iter().all(|(step, _)| step.ends_with("fires"))
+    );
+}
+
+#[test]
+fn check_tests_what_a_program_says_of_its_state() {
+    let honest = searched(READY_AT_LAST, r#",\"state\":\"$order\""#);
+    assert!(honest.passed, "{:?}", honest.unmet);
+    // Both orders get one name, though the last answer tells them apart.
+    let false_name = searched(READY_AT_LAST, r#",\"state\":${#order}"#);
+    assert!(!false_name.passed && false_name.counterexample.is_none());
+    assert_eq!(false_name.violations, ["program-wrong-state"]);
+    let forgetful = searched(&format!("n=$((n+1)); {READY_AT_LAST}"), r#",\"state\":\"$n\""#);
+    assert_eq!(forgetful.violations, ["program-nondeterministic"]);
+}

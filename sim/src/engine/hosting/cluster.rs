@@ -367,6 +367,7 @@ impl<'a> Cluster<'a> {
                     }
                 }
             }
+            Effect::SlowStore(_) | Effect::StoreDown => unreachable!("programs are refused these"),
             Effect::LateStart { .. } => unreachable!("a late start is never scheduled"),
         }
     }

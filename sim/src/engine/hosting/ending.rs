@@ -83,7 +83,7 @@ impl Evidence<'_, '_> {
         hosted.connections = connections;
         let mut result = RunResult::default();
         result.faults = self.site.faults.reports();
-        result.elapsed_ns = elapsed * 1000;
+        result.set_elapsed(elapsed * 1000);
         result.trace_hash = format!("{digest:016x}");
         let mut causes = [self.of_processes(&result, is_hang), self.of_network(&hosted)].concat();
         // The job has outlived the earlier faults.

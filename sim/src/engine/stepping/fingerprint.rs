@@ -35,6 +35,8 @@ pub(super) fn of<N: Node + Hash>(view: View<N>, left: Allowance) -> u64 {
             incarnation,
             pauses,
             deferred,
+            // Lookups take no time here.
+            blocked: _,
             killed_by: _,
             timers: _,
             inputs_handled: _,

@@ -130,7 +130,8 @@ impl<'a, 't, N: Node> Stepped<'a, 't, N> {
                 self.world.site.kernel.cx.choices.cut_reads_at(usize::MAX);
             }
             Step::Join(place) => {
-                self.left.splits -= 1;
+                *if self.left.joins > 0 { &mut self.left.joins } else { &mut self.left.splits } -=
+                    1;
                 self.arrive_together(place, |kind| matches!(kind, Kind::Data(_)));
             }
             Step::Unread(place) => {

@@ -101,6 +101,11 @@ fn of_alarm<N: Node>(view: View<N>, alarm: &Alarm<N::Timer>) -> String {
         }
         Alarm::Fenced(rank) => format!("rank {rank} leaves the fence"),
         Alarm::Turn(turn) => format!("rank {} takes its turn", turn.from),
+        Alarm::Key(rank, ref key) => {
+            format!("rank {rank} looks up rank {}'s key {}", key.0, key.1.escape_debug())
+        }
+        Alarm::LookedUp(_) => unreachable!("lookups take no time here"),
+        Alarm::Phase(rank) => format!("rank {rank} begins a phase"),
         Alarm::FaultStarts(index) => format!("{} starts", fault(index)),
         Alarm::FaultEnds(index) => format!("{} ends", fault(index)),
     }

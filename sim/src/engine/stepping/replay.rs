@@ -7,7 +7,7 @@ use wireup_protocol::job::RunResult;
 
 use super::{Allowance, Step, Stepped};
 use crate::engine::Run;
-use crate::model::Schedule;
+use crate::model::{Schedule, Stop};
 
 /// So many rounds of `repeat` in one instant are a livelock.
 const ENDLESS: u32 = 1000;
@@ -19,6 +19,7 @@ const ANYTHING: Allowance = Allowance {
     losses: 0,
     duplicates: 0,
     splits: u32::MAX,
+    joins: 0,
     timeouts: u32::MAX,
 };
 
@@ -28,8 +29,15 @@ pub(crate) fn replay<N: Node>(
     run: Run,
     schedule: &Schedule,
 ) -> io::Result<RunResult> {
+    let stop = run.model.stop;
     let mut stepped = Stepped::<N>::new(config, run, ANYTHING);
     let Schedule { steps, repeat } = schedule;
+    if let Some(Stop::Step(last)) = stop {
+        let names = steps.iter().chain(repeat).take(last as usize);
+        let taken = names.take_while(|name| take(&mut stepped, name, |_| true)).count();
+        stepped.world.record_standing(Some(taken as u64));
+        return stepped.end();
+    }
     let mut skipped: Vec<_> =
         steps.iter().filter(|name| !take(&mut stepped, name, |_| true)).collect();
     let misfit = repeat.iter().find(|name| !take(&mut stepped, name, Step::must_come));

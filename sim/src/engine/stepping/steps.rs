@@ -23,6 +23,8 @@ pub(crate) struct Allowance {
     pub(crate) losses: u32,
     pub(crate) duplicates: u32,
     pub(crate) splits: u32,
+    /// Reads that may return several segments, besides those of `splits`.
+    pub(crate) joins: u32,
     pub(crate) timeouts: u32,
 }
 
@@ -138,7 +140,7 @@ fn add_variations<N: Node>(view: View<N>, left: Allowance, place: usize, steps: 
                 && is_next
             {
                 readable = len as usize;
-                if left.splits > 0 && matches!(rest, [Kind::Data(_), ..]) {
+                if (left.splits > 0 || left.joins > 0) && matches!(rest, [Kind::Data(_), ..]) {
                     steps.push(Step::Join(place));
                 }
             }

@@ -408,6 +408,7 @@ impl Captured {
                 somaxconn: limit(capture.limits.somaxconn),
                 open_files: limit(capture.limits.open_files),
                 ephemeral_ports: limit(capture.limits.ephemeral_ports),
+                queue_pairs: None,
             },
             job_key: 0,
         })

@@ -13,6 +13,7 @@ use crate::format::chaos::round;
 use crate::format::spec::{FaultSpec, PatternName, Spec};
 use crate::format::units::{Size, Span};
 use crate::model::Model;
+use crate::model::time::Times;
 
 /// A file, and what it comes to.
 pub(crate) struct Original<'a> {
@@ -24,8 +25,9 @@ pub(crate) struct Original<'a> {
 /// scenario is always simpler, so the search ends.
 pub(crate) type Step = fn(&Original, usize) -> Option<Spec>;
 
-pub(crate) const STEPS: [Step; 15] = [
+pub(crate) const STEPS: [Step; 16] = [
     drop_faults,
+    quicker_launcher,
     hosts::fewer_of_a_kind,
     hosts::drop_host,
     hosts::drop_rank,
@@ -62,6 +64,29 @@ fn drop_part<T>(items: &mut Vec<T>, n: usize) -> Option<()> {
 
 fn drop_faults(original: &Original, n: usize) -> Option<Spec> {
     edited(original, |spec| drop_part(&mut spec.faults, n))
+}
+
+/// A fence is shorter with fewer ranks, so a fault that is timed to come just after it would miss
+/// once a rank is dropped. This takes the fence's time out of the run, and out of such faults.
+fn quicker_launcher(original: &Original, n: usize) -> Option<Spec> {
+    let times = original.model.topology.network.times;
+    let (fence, skew) = times.of_fence(original.model.size());
+    let (quicker, saved) =
+        *[(Times::FREE, fence + skew / 2 + times.lookup), (Times { fence: 0, ..times }, fence)]
+            .get(n)?;
+    edited(original, |spec| {
+        let is_timed = |fault: &&mut FaultSpec| fault.after.is_none();
+        if fence > 0 && spec.schedule.is_none() && spec.faults.iter_mut().any(|it| is_timed(&it)) {
+            spec.times = quicker.into();
+            for fault in spec.faults.iter_mut().filter(is_timed) {
+                for time in [&mut fault.at, &mut fault.until].into_iter().flatten() {
+                    // A fault at 0 would come before the ranks have started.
+                    *time = Span::from_micros(time.micros().saturating_sub(saved).max(1));
+                }
+            }
+        }
+        Some(())
+    })
 }
 
 /// A smaller job has left some of a schedule's steps with nothing to do.
@@ -150,6 +175,9 @@ fn drop_setting(original: &Original, n: usize) -> Option<Spec> {
         |spec| spec.protocol.backlog = None,
         |spec| spec.protocol.psm.clear(),
         |spec| spec.workload.batch = None,
+        |spec| _ = spec.workload.phases.pop(),
+        |spec| drop(spec.workload.phases.drain(..spec.workload.phases.len().min(1))),
+        |spec| spec.workload.phases.iter_mut().for_each(|phase| halve(&mut phase.idle)),
         |spec| spec.workload.disconnect = false,
         |spec| _ = spec.protocol.deadline.take_if(|deadline| deadline.0 <= DEFAULT_DEADLINE),
         |spec| _ = spec.time_limit.take_if(|limit| limit.0 <= DEFAULT_TIME_LIMIT),

@@ -4,6 +4,7 @@
 mod pair;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 
@@ -21,7 +22,7 @@ use super::processes::OUTSIDE_ADDRESS;
 use super::slab::Slab;
 use super::tcp::ephemeral_port;
 use super::{Context, End, EndInfo, Event, Fd, Finding, Misuse, ProcessId, Roster, Side, Source};
-use crate::model::fabric::{HostId, PathMetrics};
+use crate::model::fabric::{HostId, Nic, PathMetrics};
 
 /// The connection manager drops requests, without an answer, while this many are unread.
 const CM_BACKLOG: u32 = 1024;
@@ -31,6 +32,8 @@ pub(crate) struct QueuePairs {
     pairs: Slab<QueuePair>,
     descriptors: Descriptors,
     listeners: Listeners,
+    /// On each device that has a limit, which is known by its first interface.
+    in_use: BTreeMap<Nic, u32>,
 }
 
 impl QueuePairs {
@@ -69,6 +72,7 @@ impl QueuePairs {
         let why_not = match kind {
             None => Invalid::NoDevice,
             Some(kind) if !PrivateData::Request.fits(&private, kind) => Invalid::LongPrivateData,
+            Some(_) if !self.create(cx, end, from) => return,
             Some(_) => return self.post(cx, end, Packet::Request(private)),
         };
         self.refuse(cx, end, why_not);
@@ -118,6 +122,22 @@ impl QueuePairs {
         end
     }
 
+    /// Takes one of the queue pairs of the device behind an address, or fails the end.
+    fn create(&mut self, cx: &mut Context, end: End, ip: IpAddr) -> bool {
+        let (topology, host) = (cx.fabric.topology, self.pairs[end].host);
+        let Some(limit) = topology.machine(host).limits.queue_pairs else { return true };
+        let Some(device) = topology.device_behind(host, ip) else { return true };
+        let in_use = self.in_use.entry(device).or_default();
+        if *in_use >= limit {
+            cx.found(self.pairs.of(end).flow(), Finding::DeviceFull(device));
+            self.fail(cx, end, Some(QpEvent::Failed(NetError::OutOfMemory)));
+            return false;
+        }
+        *in_use += 1;
+        self.pairs[end].device = Some(device);
+        true
+    }
+
     fn refuse(&mut self, cx: &mut Context, end: End, why: Invalid) {
         cx.found(self.pairs.of(end).flow(), Finding::Invalid(why));
         self.fail(cx, end, Some(QpEvent::Failed(NetError::InvalidArgument)));
@@ -146,6 +166,11 @@ impl QueuePairs {
         } else if pair.ends[1].state == State::Failed {
             return self.fail(cx, end, Some(QpEvent::Failed(NetError::InvalidArgument)));
         }
+        let ip = pair.to.ip();
+        if !self.create(cx, end, ip) {
+            return;
+        }
+        let pair = self.pairs.of_mut(end);
         params.retry_count = pair.ends[0].params.retry_count;
         pair.ends[1].state = State::Accepted;
         pair.ends[1].params = params;
@@ -292,7 +317,7 @@ impl QueuePairs {
     }
 
     pub(super) fn hash_all(&self, roster: &Roster, state: &mut impl Hasher) {
-        let Self { pairs, listeners, descriptors: _ } = self;
+        let Self { pairs, listeners, descriptors: _, in_use: _ } = self;
         listeners.hash_all(None, state);
         roster.diallers().for_each(|end| pairs.of(end).hash(state));
     }

@@ -12,7 +12,7 @@ use wireup_protocol::{Completion, NetError, QpParams};
 use crate::dice::Dice;
 use crate::kernel::slab::{Parties, Slab};
 use crate::kernel::{End, Fd, Flow, ProcessId, Side};
-use crate::model::fabric::{Fabric, HostId, Obstacle, Path, PathMetrics};
+use crate::model::fabric::{Fabric, HostId, Nic, Obstacle, Path, PathMetrics};
 use crate::model::time::Micros;
 
 pub(super) const RETRY_FOR_EVER: u8 = 7;
@@ -105,6 +105,8 @@ pub(super) struct QpEnd {
     pub(super) delivered: bool,
     pub(super) has_received: bool,
     pub(super) was_established: bool,
+    /// The device that it counts against, if that has a limit.
+    pub(super) device: Option<Nic>,
     /// By channel.
     pub(super) events: [VecDeque<QpEvent>; 2],
     /// With the fabric's epoch in which they were found.
@@ -128,6 +130,7 @@ impl QpEnd {
             delivered: false,
             has_received: false,
             was_established: false,
+            device: None,
             events: Default::default(),
             metrics: (0, None),
             dice,
@@ -170,6 +173,7 @@ impl Hash for QpEnd {
             delivered,
             has_received,
             was_established,
+            device,
             events,
             metrics: _,
             dice: _,
@@ -177,7 +181,8 @@ impl Hash for QpEnd {
         (state, process, retries, not_ready_retries.min(&RETRY_FOR_EVER), delivered).hash(hasher);
         outbox.iter().for_each(|(_, packet)| packet.hash(hasher));
         if self.is_held() {
-            (fd, params, receives, has_received, was_established, events).hash(hasher);
+            (fd, params, receives, has_received, was_established, device.is_some(), events)
+                .hash(hasher);
         }
     }
 }

@@ -123,6 +123,9 @@ impl QueuePairs {
         own.fd = None;
         own.events.iter_mut().for_each(|events| events.clear());
         let was_established = own.was_established;
+        if let Some(device) = own.device.take() {
+            *self.in_use.entry(device).or_default() -= 1;
+        }
         self.clear_outbox(cx, end);
         if !self.pairs[end.other()].is_held() {
             self.pairs.remove(end);

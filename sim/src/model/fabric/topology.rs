@@ -55,6 +55,8 @@ pub(crate) struct Limits {
     pub(crate) somaxconn: Option<u32>,
     pub(crate) open_files: Option<u32>,
     pub(crate) ephemeral_ports: Option<u32>,
+    /// The connected queue pairs that each RDMA device has room for.
+    pub(crate) queue_pairs: Option<u32>,
 }
 
 impl Limits {
@@ -73,6 +75,7 @@ pub(crate) struct Network {
     pub(crate) switch_mtu: Option<u32>,
     /// For interfaces that have none of their own: 0 off, 1 strict, 2 loose.
     pub(crate) rp_filter: u8,
+    pub(crate) times: crate::model::time::Times,
 }
 
 /// Where an interface's cable goes.
@@ -134,6 +137,14 @@ impl Topology {
     /// The kind of RDMA device behind an address of `host`.
     pub(crate) fn device_at(&self, host: HostId, ip: IpAddr) -> Option<RdmaKind> {
         self.interface(self.holder_on(host, ip)?).rdma.as_ref().map(|rdma| rdma.kind)
+    }
+
+    /// The first interface of the RDMA device behind an address. A device may have several ports.
+    pub(crate) fn device_behind(&self, host: HostId, ip: IpAddr) -> Option<Nic> {
+        let device = &self.interface(self.holder_on(host, ip)?).rdma.as_ref()?.device;
+        let interfaces = &self.machine(host).host.interfaces;
+        let is_of_it = |it: &Interface| it.rdma.as_ref().is_some_and(|rdma| rdma.device == *device);
+        Some(Nic { host, index: interfaces.iter().position(is_of_it)? as u32 })
     }
 
     pub(super) fn segment(&self, nic: Nic) -> Option<u32> {
