@@ -8,7 +8,7 @@ use wireup_sim::Scenario;
 use wireup_sim::check::{Bounds, CheckResult, Counterexample, Limit, Progress};
 
 use crate::exit::Failure;
-use crate::output::{described, print, print_json, write_scenario};
+use crate::output::{described, eprint, print, print_json, write_scenario};
 use crate::overwrite::{Kind, Overwrite};
 use crate::progress::ProgressLine;
 
@@ -79,6 +79,9 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
         .map(|(path, found)| write_scenario(path, &found.scenario).map(|()| path));
     let written = stored.as_ref().and_then(|stored| stored.as_ref().ok().copied());
     if args.json { print_json(&result) } else { print(&summary(scenario, &result, written)) }?;
+    if args.out.is_some() && stored.is_none() && !result.unmet.is_empty() {
+        eprint("no single run shows this failure, so no file was written\n");
+    }
     stored.transpose()?;
     match result.cut_short.filter(|_| result.unmet.is_empty()) {
         Some(Limit::Interrupted) => Err(Failure::interrupted("the search is not complete")),
@@ -153,7 +156,9 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
         ));
     }
     if result.passed {
-        lines.extend([String::new(), "PASSED".to_owned()]);
+        let terms =
+            if result.trusts_state { ", if `state` holds all of the program's state" } else { "" };
+        lines.extend([String::new(), format!("PASSED{terms}")]);
     } else if !result.unmet.is_empty() {
         // Later lines are evidence.
         let ending = format!("\nFAILED: {}", result.unmet.join("; "));

@@ -31,10 +31,14 @@ pub(crate) fn show(
     Ok(true)
 }
 
-fn text(scenario: &Scenario, Standing { at_ns, step, ended, ranks, .. }: &Standing) -> String {
+fn text(
+    scenario: &Scenario,
+    Standing { at_ns, step, ended, trouble, ranks, .. }: &Standing,
+) -> String {
     let at = duration(Duration::from_nanos(*at_ns));
     let mut lines = vec![format!("stopped after step {step}, at {at}")];
     lines.extend(ended.map(|how| format!("the job's work is over: {how}")));
+    lines.extend(trouble.iter().cloned());
     for RankState { rank, life, links, awaited, timers, state, .. } in ranks {
         lines.extend([String::new(), format!("{}: {life}", name(*rank, scenario.host_of(*rank)))]);
         let awaited = awaited.iter().map(|(peer, what)| match what {

@@ -94,13 +94,15 @@ impl CompareArgs {
             profile.clone()
         })?;
         for change in changes {
+            if change.key() == "seed" || (change.key() == "engine" && self.engine.is_some()) {
+                let flag = if change.key() == "seed" { "--seeds" } else { "--engine" };
+                return Err(Failure::bad_input(format!(
+                    "{flag} decides that, and not --set {change}"
+                )));
+            }
             all = vary(all, &change.split(), |variant, change| {
                 variant.changes.push(change.clone());
-                format!(
-                    "{}={}",
-                    change.key().rsplit('.').next().unwrap_or_default(),
-                    change.value()
-                )
+                format!("{}={}", last_name(change.key()), change.value())
             })?;
         }
         if all.len() < 2 {
@@ -144,6 +146,12 @@ impl CompareArgs {
         }
         Ok((name, progress))
     }
+}
+
+/// The end of a key, from its last part that is no number.
+fn last_name(key: &str) -> &str {
+    let named = key.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+    &key[named.rfind('.').map_or(0, |dot| dot + 1)..]
 }
 
 /// Each variant with each choice. `choose` gives the choice's name.

@@ -17,6 +17,14 @@ pub(super) fn summary(comparison: &Comparison, plots: bool) -> String {
         let outcomes = side.outcomes.iter().map(|(outcome, runs)| format!("{runs} {outcome}"));
         let failed = (side.failed > 0).then(|| format!("; {} fail the scenario", side.failed));
         lines.push(format!("{}: {}{}", side.name, list(outcomes), failed.unwrap_or_default()));
+        if let Some(cause) = &side.cause {
+            lines.push(format!(
+                "  {}, from seed {}: {}",
+                count(cause.runs, "run"),
+                cause.seed,
+                cause.cause
+            ));
+        }
         lines.extend(side.untested.iter().map(|sentence| format!("  {sentence}")));
     }
     lines.push(String::new());
@@ -50,6 +58,10 @@ pub(super) fn summary(comparison: &Comparison, plots: bool) -> String {
             format!("FAILED: {} ended worse than with {}", count(worse, "run"), sides[0].name)
         }
     });
+    let failed: u64 = sides[1..].iter().map(|side| side.failed).sum();
+    if comparison.passed && failed > 0 {
+        lines.push(format!("{} still did not meet the scenario's [expect]", count(failed, "run")));
+    }
     lines.iter().map(|line| one_line(line) + "\n").collect()
 }
 

@@ -33,6 +33,11 @@ fn a_bad_change_is_blamed_and_not_the_file() {
         ("run job.toml --set hosts.0.cuont=3", "with --set hosts.0.cuont=3: unknown key `cuont`"),
         ("run job.toml --set hosts.1.count=3", "no place in a list of 1"),
         ("run job.toml --set protocol.name.x=3", "is no table"),
+        ("run job.toml --set faults.0.kind=reset", "no place in a list of 0"),
+        ("run job.toml --set hosts.0=none", "with --set hosts.0=none"),
+        ("compare job.toml --profile robust --set protocol.profile=robust,ompi-4", "both"),
+        ("compare job.toml --set seed=1,2", "--seeds decides"),
+        ("run job.toml --set 'workload.phases=[{idle=\"1h\"}]'", "idle until the time limit"),
         ("run job.toml --set seed", "KEY=VALUE"),
         ("list --set seed=1", "reads none"),
         ("compare job.toml", "nothing to compare"),
@@ -104,4 +109,12 @@ fn init_writes_a_whole_protocol_or_nothing() {
     let before = folder.files();
     folder.wireup("init --python mine").refused(2, "job.toml already exists");
     assert_eq!(folder.files(), before);
+}
+
+#[test]
+fn a_whole_entry_of_a_list_is_replaced_and_not_lost() {
+    let folder = Folder::with_job(format!("{JOB}[[faults]]\nkind = \"delay\"\nby = \"1ms\"\n"));
+    let result =
+        json(&folder, r#"run job.toml --set 'faults.0={kind="link-down",on="node1/eth0"}'"#);
+    assert!(result["outcome"] == "error" && result["faults"][0]["kind"] == "link-down", "{result}");
 }

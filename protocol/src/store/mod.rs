@@ -93,7 +93,7 @@ pub(crate) struct Store {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Way {
     Exchange { is_fenced: bool },
-    Tcp { client: Client, server: Option<Server> },
+    Tcp { client: Box<Client>, server: Option<Server> },
     Broken,
 }
 
@@ -108,7 +108,7 @@ impl Store {
                     client.dial(out);
                 }
                 out.set_timer(TIMEOUT.only(), timeout);
-                Way::Tcp { client, server }
+                Way::Tcp { client: client.into(), server }
             }
             Err(why) => {
                 out.cause("bad-setting").fail(None, Reason::Settings, why);

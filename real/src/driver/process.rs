@@ -28,6 +28,7 @@ pub(crate) struct Process<N: Node> {
 impl<N: Node> Process<N> {
     pub(crate) fn start(config: &N::Config, workload: &Shared<Workload>, boot: Boot) -> Self {
         let mut mail = Mailbox::default();
+        let _span = tracing::info_span!("at", rank = boot.rank.0).entered();
         Self {
             host: RankHost::start(config, &boot, workload, &mut mail),
             mail,

@@ -119,6 +119,8 @@ pub struct CheckResult {
     pub cut_short: Option<Limit>,
     /// What the scenario states and the search leaves out, a phrase each.
     pub unexplored: Vec<String>,
+    /// Whether it rests on a program's own `state`, which is tested and cannot be proved.
+    pub trusts_state: bool,
     /// The distinct states found.
     pub states: usize,
     /// The steps tried.
@@ -237,8 +239,11 @@ impl Search {
     }
 
     fn conclude(&self, given: &Scenario, mut record: Record) -> Result<CheckResult> {
-        let doubt =
-            if let Nodes::Program(exec) = &self.scenario.nodes { exec.doubt() } else { None };
+        let is_clean = record.stopped_by.is_none() && record.findings.failure.is_none();
+        let (trusts_state, doubt) = match &self.scenario.nodes {
+            Nodes::Program(exec) => (is_clean && exec.test_names(), exec.doubt()),
+            _ => (false, None),
+        };
         // No one run shows what is wrong with such a program, and the ends that it gave mean nothing.
         let counterexample = if doubt.is_some() { None } else { self.counterexample(&record)? };
         if let Some(Violation { name, detail, .. }) = doubt {
@@ -288,6 +293,7 @@ impl Search {
             complete,
             cut_short,
             unexplored,
+            trusts_state,
             states: graph.states(),
             transitions: graph.transitions(),
             depth,

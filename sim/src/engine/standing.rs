@@ -20,6 +20,8 @@ pub struct Standing {
     pub step: u64,
     /// How the run had ended before its stop, if it had: `done` or `failed`.
     pub ended: Option<&'static str>,
+    /// What has failed or been violated so far, for a person.
+    pub trouble: Vec<String>,
     /// Every rank, in order.
     pub ranks: Vec<RankState>,
 }
@@ -51,6 +53,7 @@ impl<N: Node, P: Pipe> World<'_, '_, N, P> {
             at_ns: self.last_activity * 1000,
             step: step.unwrap_or(processes.iter().map(|it| it.inputs_handled).sum()),
             ended: verdict.has_failed().then_some("failed").or(verdict.is_done().then_some("done")),
+            trouble: Vec::new(),
             ranks: (0..).map(Rank).zip(processes).map(state_of).collect(),
         };
         self.site.faults.census().expect("a stopped run has one").counts().standing =

@@ -132,7 +132,8 @@ fn pointed_to(
             && !is_installed
             && captures().flat_map(|it| it.env.keys()).any(|it| it.starts_with(stack.prefix()))
     };
-    let tests: [&dyn Fn(&dyn Stack) -> bool; 3] = [&is_itself, &is_its_framework, &is_collected];
+    type Test<'a> = &'a dyn Fn(&dyn Stack) -> bool;
+    let tests: [Test; 3] = [&is_itself, &is_its_framework, &is_collected];
     let mut found =
         tests.into_iter().map(|test| stacks().filter(|&stack| test(stack)).collect::<Vec<_>>());
     found.find(|stacks| !stacks.is_empty()).unwrap_or_default()

@@ -214,6 +214,21 @@ impl Memo {
         Ok(())
     }
 
+    /// For when the search is over, and each other way can be followed to an end of the job. Says
+    /// whether there is any.
+    pub(super) fn follow_all(&mut self) -> bool {
+        for state in 0..self.states.len() {
+            let State { other_ways, moves, .. } = &self.states[state];
+            let each_move = |&way| moves.iter().map(move |&next| (way, next));
+            for (way, next) in other_ways.iter().flat_map(each_move).collect::<Vec<_>>() {
+                if self.doubt.is_none() {
+                    self.doubt = self.follow(way, next).err();
+                }
+            }
+        }
+        self.states.iter().any(|state| !state.other_ways.is_empty())
+    }
+
     fn add_way(&mut self, state: StateId, way: WayId) -> Result<(), Finding> {
         self.states[state].other_ways.push(way);
         self.states[state].moves.clone().into_iter().try_for_each(|next| self.follow(way, next))
@@ -241,6 +256,16 @@ impl Memo {
             return Ok(way);
         }
         let state = self.moves[self.ways[before].last].to.expect("the way leads on");
+        // The name is to blame only if the first way still gives its answer.
+        let again = self.extend(Some(self.states[state].first_way), id);
+        let said_again = self.go(again)?;
+        let Move { outputs, name, .. } = &self.moves[id];
+        match said_again {
+            Ok(said) if (&said.1, &said.2) != (outputs, name) => {
+                return Err(self.two_answers(id, self.moves_of(again).len() - 1, said.0));
+            }
+            _ => {}
+        }
         let mut finding = Finding::new(WRONG_STATE, "gave one `state` to two that act differently");
         for (label, way) in [("one way there", self.states[state].first_way), ("the other", before)]
         {
@@ -255,6 +280,14 @@ impl Memo {
             .with("one's outputs", serde_json::to_vec(outputs).unwrap_or_default())
             .with("the other's answer", other)
             .with("help", "`state` must hold all that a later answer or `state` depends on"))
+    }
+
+    fn two_answers(&self, id: MoveId, step: usize, printed: Vec<u8>) -> Finding {
+        Finding::new(NONDETERMINISTIC, "gave two answers, or two `state`s")
+            .with("given", self.event(id).line(step as u64))
+            .with("first outputs", serde_json::to_vec(&self.moves[id].outputs).unwrap_or_default())
+            .with("then", printed)
+            .with("help", WHERE_TO_LOOK)
     }
 
     fn extend(&mut self, before: Option<WayId>, last: MoveId) -> WayId {
@@ -295,7 +328,7 @@ impl Memo {
         let longest = PRINTED_AT_FIRST + unsent.len() * PRINTED_PER_BYTE_READ;
         let patience = self.program.patience();
         child.forget_last_words();
-        for step in first..=last {
+        for (step, &id) in moves.iter().enumerate().skip(first) {
             let printed = child.exchange(&std::mem::take(&mut unsent), longest, patience);
             let said = printed.map_err(|silence| Finding::of_silence(silence, patience)).and_then(
                 |printed| {
@@ -304,25 +337,16 @@ impl Memo {
                     Ok((printed, answer.outputs, name))
                 },
             );
-            let known = &self.moves[moves[step]];
+            let known = &self.moves[id];
             match said {
                 Ok(said) if step == last => {
                     self.child = Some((child, Some(way)));
                     return Ok(Ok(said));
                 }
                 Ok((_, outputs, name)) if (&outputs, &name) == (&known.outputs, &known.name) => {}
-                Ok((printed, ..)) => {
-                    return Err(Finding::new(
-                        NONDETERMINISTIC,
-                        "gave two answers, or two `state`s",
-                    )
-                    .with("given", line(step))
-                    .with("first outputs", serde_json::to_vec(&known.outputs).unwrap_or_default())
-                    .with("then", printed)
-                    .with("help", WHERE_TO_LOOK));
-                }
+                Ok((printed, ..)) => return Err(self.two_answers(id, step, printed)),
                 Err(finding) => {
-                    let finding = finding.when(&self.event(moves[step]).when());
+                    let finding = finding.when(&self.event(id).when());
                     let finding = finding.with("given", line(step)).with_last_words(child);
                     return if step == last { unless_unfinished(finding) } else { Err(finding) };
                 }

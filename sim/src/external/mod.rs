@@ -70,6 +70,11 @@ impl Exec {
         self.memo = Some(Arc::new(Mutex::new(Memo::new(&self.telling_states()))));
     }
 
+    /// Tests the program's names once more, and says whether any merged two states.
+    pub(crate) fn test_names(&self) -> bool {
+        self.memo.as_ref().is_some_and(|memo| lock(memo).follow_all())
+    }
+
     /// Why the search's answers cannot be trusted, if so.
     pub(crate) fn doubt(&self) -> Option<Violation> {
         lock(self.memo.as_ref()?).doubt.as_ref().map(Finding::to_violation)

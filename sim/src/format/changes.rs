@@ -65,8 +65,13 @@ impl Change {
         };
         let mut place = document.as_item_mut();
         for key in keys.iter().map(toml_edit::Key::get) {
+            // An item of `[[table]]` can only be a table, and one of an inline list any value.
+            if place.is_array_of_tables() {
+                place.make_value();
+            }
+            let is_absent = place.as_table_like().is_some_and(TableLike::is_empty);
             let listed = place.as_array().map(|it| it.len());
-            let listed = listed.or(place.as_array_of_tables().map(|it| it.len()));
+            let listed = listed.or((is_absent && key.parse::<usize>().is_ok()).then_some(0));
             place = match (listed, key.parse::<usize>()) {
                 (Some(len), Ok(index)) if index < len => &mut place[index],
                 (Some(len), _) => {
@@ -98,6 +103,14 @@ fn entry<'a>(table: &'a mut dyn TableLike, key: &str, is_inline: bool) -> &'a mu
     let new =
         if is_inline { Item::Value(new.into_inline_table().into()) } else { Item::Table(new) };
     table.entry(key).or_insert(new)
+}
+
+/// Refuses a profile that would silently undo a change.
+pub(crate) fn must_leave_profile(changes: &[Change]) -> Result<()> {
+    if changes.iter().any(|change| change.key == "protocol.profile") {
+        return fail("both --profile and --set give the profile", "leave one out");
+    }
+    Ok(())
 }
 
 /// Reads a file with the changes made. An error names the file's line only if the file has it too.

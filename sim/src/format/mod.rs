@@ -90,6 +90,12 @@ pub(crate) fn compile(spec: &Spec, protocol: Arc<ProtocolInfo>) -> Result<(Model
         expect: job::expect(&spec.expect),
         ..Model::new(protocol, Arc::new(topology), Shared::new(workload))
     };
+    let idle: Micros = spec.workload.phases.iter().filter_map(|it| it.idle).map(Span::micros).sum();
+    if idle > 0 && idle >= model.time_limit() {
+        return fail("the phases are idle until the time limit", "raise `time_limit`")
+            .under("phases")
+            .under("workload");
+    }
     Ok((model, names))
 }
 

@@ -83,8 +83,16 @@ pub(crate) fn inspect(model: &Model, nodes: &Nodes, seed: u64) -> Standing {
     };
     let (census, heartbeat) = (Census::default(), &Heartbeat::default());
     let run = Run { model, seed, trace: None, heartbeat, census: Some(&census) };
-    telling.run(run).expect("only writing a trace can fail");
-    census.counts().standing.take().expect("the model has a stop")
+    let result = telling.run(run).expect("only writing a trace can fail");
+    let mut standing = census.counts().standing.take().expect("the model has a stop");
+    // A stop at a step uses up the events, and finds links half made.
+    let real =
+        result.violations.iter().filter(|it| !["livelock", "one-sided-link"].contains(&&*it.name));
+    standing.trouble.extend(real.map(|it| format!("{}: {}", it.name, it.detail)));
+    standing
+        .trouble
+        .extend(result.failures.iter().map(|it| format!("rank {} failed: {}", it.rank, it.detail)));
+    standing
 }
 
 pub(crate) fn must_fit_engine(model: &Model) -> Result<()> {

@@ -59,6 +59,7 @@ impl JobFile {
 
     /// The same job under another profile of its protocol.
     pub fn with_profile(mut self, profile: &str) -> Result<Self> {
+        changes::must_leave_profile(&self.protocols.changes)?;
         self.spec.protocol.profile = Some(profile.to_owned());
         self.chosen_again()
     }

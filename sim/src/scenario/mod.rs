@@ -71,6 +71,7 @@ impl Scenario {
         if self.has_programs() {
             return fail("unmodified programs have no profile", "leave --profile out");
         }
+        changes::must_leave_profile(&self.protocols.changes)?;
         let mut scenario = self.edited(|spec| spec.protocol.profile = Some(profile.to_owned()))?;
         scenario.overrides.extend(["--profile".to_owned(), scenario.profile().name.to_owned()]);
         Ok(scenario)

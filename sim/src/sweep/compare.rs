@@ -8,7 +8,7 @@ use wireup_protocol::job::Outcome;
 
 use super::endings::{Ending, MOST_COMPARED};
 use super::progress::Entry;
-use super::{Mismatch, Progress, Shard, Spread};
+use super::{Cause, Mismatch, Progress, Shard, Spread};
 
 /// What became of the first sweep's runs in each of the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -38,6 +38,8 @@ pub struct Side {
     pub outcomes: BTreeMap<Outcome, u64>,
     /// How many failed their scenario.
     pub failed: u64,
+    /// The commonest cause of that in its first scenario that has one.
+    pub cause: Option<Cause>,
     /// The faults that never struck and the marks that were never hit, a sentence each.
     pub untested: Vec<String>,
 }
@@ -96,6 +98,7 @@ impl Comparison {
                 name: name.clone(),
                 outcomes: result.outcomes,
                 failed: result.failed,
+                cause: result.scenarios.iter().find_map(|it| it.causes.first().cloned()),
                 untested: result.scenarios.into_iter().flat_map(|it| it.untested).collect(),
             });
         }

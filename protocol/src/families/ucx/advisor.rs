@@ -111,18 +111,11 @@ impl Stack for UcxAdvisor {
             settings.as_ref().map_or(Vec::new(), |settings| devices::find(host, settings, 0))
         };
         let devices: Vec<Vec<Device>> = both().map(found).collect();
-        let seat = |((host, settings), devices): (
-            (&Shared<Host>, &Result<Settings, String>),
-            &Vec<Device>,
-        )| {
-            seat(
-                host,
-                settings.as_ref().map_err(|why| format!("On {}, {why}.", host.name))?,
-                devices,
-                job,
-            )
-        };
-        let seats = both().zip(&devices).map(seat).collect();
+        let seats = both().zip(&devices).map(|((host, settings), devices)| {
+            let settings = settings.as_ref().map_err(|why| format!("On {}, {why}.", host.name))?;
+            seat(host, settings, devices, job)
+        });
+        let seats = seats.collect();
         let doubt = both().find_map(|(host, settings)| rdma(host, settings.as_ref().ok()?));
         let all = hosts.to_vec();
         let is_crowded = job.ranks_per_host > 1;

@@ -316,7 +316,8 @@ fn networks(ground: &Ground, seats: &Seats, given: &Trace) -> Vec<Network> {
     let mut all: Vec<Network> = Vec::new();
     for first in usable(0).take(MOST_NETWORKS) {
         let ip = first.net.addr();
-        let tests: [&dyn Fn(&Host, &str, IpAddr) -> bool; 3] = [
+        type Test<'a> = &'a dyn Fn(&Host, &str, IpAddr) -> bool;
+        let tests: [Test; 3] = [
             &|_, _, own| first.net.contains(&own),
             &|host, _, own| host.source_for(ip) == Some(own),
             &|_, name, own| name == first.name && own.is_ipv4() == ip.is_ipv4(),
