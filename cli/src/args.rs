@@ -6,6 +6,7 @@ use clap::Args;
 use wireup_sim::{Engine, Scenario};
 
 use crate::exit::Failure;
+use crate::output::eprint;
 
 #[derive(Args)]
 pub(crate) struct Common {
@@ -30,11 +31,19 @@ pub(crate) struct Program {
 impl Common {
     /// Loads a scenario and applies the flags that override it.
     pub(crate) fn load(&self, file: &Path) -> Result<Scenario, Failure> {
-        let scenario = load(file, self.profile.as_deref())?;
-        let scenario = self.engine.into_iter().fold(scenario, Scenario::with_engine);
-        scenario.must_fit_engine()?;
-        Ok(scenario)
+        on_engine(load(file, self.profile.as_deref())?, self.engine)
     }
+}
+
+/// Refuses a job that its engine or the memory cannot hold.
+pub(crate) fn on_engine(scenario: Scenario, engine: Option<Engine>) -> Result<Scenario, Failure> {
+    let scenario = engine.into_iter().fold(scenario, Scenario::with_engine);
+    scenario.must_fit_engine()?;
+    crate::memory::must_have(scenario.least_memory())?;
+    if scenario.has_outgrown_turmoil() {
+        eprint("note: the job is too large for the default engine, so it runs on `fast`\n");
+    }
+    Ok(scenario)
 }
 
 pub(crate) fn load(file: &Path, profile: Option<&str>) -> Result<Scenario, Failure> {

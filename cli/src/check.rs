@@ -45,6 +45,9 @@ pub(crate) struct CheckArgs {
     /// Stop before using more memory than this
     #[arg(long, value_name = "MIB", default_value_t = Bounds::default().memory_mib)]
     memory: u32,
+    /// Try even the orders that cannot end otherwise than one that is tried
+    #[arg(long)]
+    no_reduction: bool,
     /// Use this profile instead of the file's
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -64,6 +67,7 @@ pub(crate) fn check(args: &CheckArgs) -> Result<bool, Failure> {
     bounds.timeouts = args.timeouts;
     bounds.depth = args.depth;
     bounds.memory_mib = args.memory;
+    bounds.reduce = !args.no_reduction;
 
     let mut line = ProgressLine::new();
     let watch = move |Progress { states, waiting, depth, .. }| {
@@ -129,10 +133,11 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
     };
     lines.push(String::new());
     lines.push(format!(
-        "{extent}: {}, {}, {} deep",
+        "{extent}: {}, {}, {} deep{}",
         count(result.states, "state"),
         count(result.transitions, "transition"),
-        count(result.depth, "step")
+        count(result.depth, "step"),
+        if result.by_pairs { ", one pair of ranks at a time" } else { "" }
     ));
     lines.extend(
         (!result.outcomes.is_empty()).then(|| format!("outcomes: {}", list(&result.outcomes))),
@@ -142,8 +147,11 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
             .then(|| format!("violations: {}", list(&result.violations))),
     );
     lines.extend(result.unexplored.iter().map(|what| format!("not explored: {what}")));
-    if let Some(Counterexample { cause, steps, notes, repeat, .. }) = &result.counterexample {
-        lines.extend([String::new(), format!("A shortest way to {cause}")]);
+    if let Some(Counterexample { cause, shortest, steps, notes, repeat, .. }) =
+        &result.counterexample
+    {
+        let way = if *shortest { "A shortest way" } else { "A way" };
+        lines.extend([String::new(), format!("{way} to {cause}")]);
         let noted = |(step, notes): (&String, &Vec<String>)| {
             if notes.is_empty() { step.clone() } else { format!("{step}  ({})", some_of(notes)) }
         };
@@ -156,8 +164,13 @@ fn summary(scenario: &Scenario, result: &CheckResult, written: Option<&Path>) ->
         ));
     }
     if result.passed {
-        let terms =
-            if result.trusts_state { ", if `state` holds all of the program's state" } else { "" };
+        let terms = if result.trusts_state {
+            ", if `state` holds all of the program's state"
+        } else if result.trusts_peers_apart {
+            ", if the node keeps its peers apart, as it says"
+        } else {
+            ""
+        };
         lines.extend([String::new(), format!("PASSED{terms}")]);
     } else if !result.unmet.is_empty() {
         // Later lines are evidence.

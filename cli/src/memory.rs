@@ -12,6 +12,21 @@ use crate::{output, signals};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
+/// Refuses work that needs more bytes than are left.
+pub(crate) fn must_have(bytes: u64) -> Result<(), Failure> {
+    const TOO_FEW_TO_ASK: u64 = 16 << 20;
+    let room =
+        if bytes < TOO_FEW_TO_ASK { u64::MAX } else { MemoryLimits::of_this_process().room() };
+    if bytes <= room {
+        return Ok(());
+    }
+    Err(Failure::environment(format!(
+        "out of memory: the job needs over {} MiB, and this process can have {} MiB more; try fewer ranks or a sparser pattern",
+        bytes >> 20,
+        room >> 20
+    )))
+}
+
 /// When an allocation fails, Rust says so on stderr and aborts. Stable Rust has no hook for that,
 /// so the signal is caught.
 pub(crate) fn exit_when_refused() {

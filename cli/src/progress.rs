@@ -1,4 +1,4 @@
-//! A line on stderr that says how far a long search has got.
+//! A line on stderr that says how far long work has got.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -19,6 +19,10 @@ pub(crate) struct ProgressLine {
 impl ProgressLine {
     pub(crate) fn new() -> Self {
         on_interrupt();
+        Self::for_work_that_a_signal_ends()
+    }
+
+    pub(crate) fn for_work_that_a_signal_ends() -> Self {
         Self { spinner: ProgressBar::new_spinner(), logged_at: Instant::now() }
     }
 

@@ -1,14 +1,16 @@
 //! `wireup run`.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::Args;
-use wireup_sim::{Scenario, Stop};
+use wireup_sim::{RunProgress, Scenario, Stop};
 
 use crate::args::{Common, Program};
 use crate::exit::{Failure, verdict};
 use crate::output::{print, print_json, write_file};
 use crate::overwrite::{Kind, Overwrite};
+use crate::progress::ProgressLine;
 use crate::report::{Pair, diagram};
 use crate::standing::{self, parse_stop};
 use crate::summary::summary;
@@ -59,7 +61,7 @@ pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
     args.overwrite.check(scenario.files(), Kind::Trace, args.trace.as_ref())?;
     let result = match &args.trace {
         Some(path) => write_file(path, |trace| scenario.run_traced(seed, trace))?,
-        None => scenario.run(seed),
+        None => scenario.run_with_progress(seed, progress()),
     };
     if args.common.json {
         print_json(&result)?;
@@ -70,4 +72,17 @@ pub(crate) fn run(args: &RunArgs) -> Result<bool, Failure> {
         print(&summary(&scenario, &result).text())?;
     }
     verdict(&result)
+}
+
+fn progress() -> impl FnMut(RunProgress) + Send {
+    let (mut line, start) = (ProgressLine::for_work_that_a_signal_ends(), Instant::now());
+    move |RunProgress { inputs, expected, .. }| {
+        let so_far = start.elapsed().as_secs_f64();
+        let estimate = expected.filter(|&all| (1..all).contains(&inputs)).map(|all| {
+            let done = inputs as f64 / all as f64;
+            format!(": about {:.0}% done, {:.0} s to go", 100.0 * done, so_far / done - so_far)
+        });
+        let _ =
+            line.show(format!("{inputs} events in {so_far:.0} s{}", estimate.unwrap_or_default()));
+    }
 }

@@ -34,6 +34,11 @@ impl<N> Invariant<N> {
         self.name
     }
 
+    /// Whether it was made with [`Invariant::at_end`].
+    pub fn is_only_at_end(&self) -> bool {
+        self.only_at_end
+    }
+
     /// For drivers: tests it, if it applies at this point of the job.
     pub fn test(&self, nodes: &BTreeMap<Rank, &N>, at_end: bool) -> Result<(), (Rank, String)> {
         if self.only_at_end && !at_end { Ok(()) } else { (self.test)(nodes) }

@@ -56,6 +56,24 @@ pub trait Node: Sized {
         Vec::new()
     }
 
+    /// Whether the node treats each peer apart from the others, so that `check` may take one pair of
+    /// ranks at a time. That makes a search of three or four ranks thousands of times smaller.
+    ///
+    /// It promises that, while the node has at most 32 connections, two inputs about different peers
+    /// lead to the same state and the same outputs in either order. An input is about a peer if it is
+    /// about a connection with it, or is a timer for which [`Node::peer_of`] names it. `check` tests the
+    /// promise on a sample of orders, and does without it if it is broken.
+    fn keeps_peers_apart(config: &Self::Config) -> bool {
+        let _ = config;
+        false
+    }
+
+    /// The one peer that a running timer is about. See [`Node::keeps_peers_apart`].
+    fn peer_of(&self, timer: &Self::Timer) -> Option<Rank> {
+        let _ = timer;
+        None
+    }
+
     /// What rank `from` of some other job would send first to the rank that `target` describes.
     /// The `stranger` fault sends it, whole or in part.
     fn foreign_hello(config: &Self::Config, from: Rank, target: &Boot) -> Bytes {

@@ -19,6 +19,8 @@ pub struct Out<T> {
     listeners: Numbers,
     queue_pairs: Numbers,
     sockets: u32,
+    /// With more than one, each peer's dials are numbered apart from the others'.
+    pub(crate) lanes: u32,
 }
 
 impl<T> Default for Out<T> {
@@ -29,6 +31,7 @@ impl<T> Default for Out<T> {
             listeners: Numbers::default(),
             queue_pairs: Numbers::default(),
             sockets: 0,
+            lanes: 1,
         }
     }
 }
@@ -73,7 +76,7 @@ impl<T> Out<T> {
 
     /// See [`Output::Dial`].
     pub fn dial(&mut self, peer: Rank, to: SocketAddr, from: Option<IpAddr>) -> StreamId {
-        let stream = StreamId(self.dials.take() * 2);
+        let stream = StreamId(self.dials.take_in_lane(peer, self.lanes) * 2);
         self.push(|| Output::Dial { stream, peer, to, from });
         stream
     }
@@ -128,7 +131,7 @@ impl<T> Out<T> {
         private: impl Into<Bytes>,
         params: QpParams,
     ) -> QpId {
-        let qp = QpId(self.queue_pairs.take() * 2);
+        let qp = QpId(self.queue_pairs.take_in_lane(peer, self.lanes) * 2);
         self.push(|| Output::CmConnect { qp, peer, to, from, private: private.into(), params });
         qp
     }
@@ -303,6 +306,24 @@ impl Numbers {
         let bit = self.taken[word].trailing_ones();
         self.taken[word] |= 1 << bit;
         word as u32 * u64::BITS + bit
+    }
+
+    /// The lowest free one of every `lanes`-th.
+    #[inline]
+    fn take_in_lane(&mut self, peer: Rank, lanes: u32) -> u32 {
+        if lanes == 1 {
+            return self.take();
+        }
+        let mut number = peer.0 % lanes;
+        loop {
+            let (word, bit) = ((number / u64::BITS) as usize, 1 << (number % u64::BITS));
+            self.taken.resize(self.taken.len().max(word + 1), 0);
+            if self.taken[word] & bit == 0 {
+                self.taken[word] |= bit;
+                return number;
+            }
+            number += lanes;
+        }
     }
 
     /// Odd handles are the driver's.

@@ -1,34 +1,43 @@
 //! Maps for what a node looks up on every event. A `BTreeMap` takes several times as long, and has
 //! room for eleven values however few it holds.
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use crate::Rank;
+
+/// A peer that comes out of order moves at most this many others.
+const MOST_MOVED: usize = if cfg!(test) { 4 } else { 2048 };
 
 /// What a rank keeps for each peer. Equality, hash and iteration go by rank, not by age.
 #[derive(Clone, Debug)]
 pub(crate) struct ByRank<V> {
     /// In order, each with the place of its value.
     ranks: Vec<(Rank, u32)>,
+    /// Takes over from `ranks` where many peers come in no order, as at the root of an incast.
+    #[expect(clippy::box_collection, reason = "a large job has millions, nearly all without")]
+    tree: Option<Box<BTreeMap<Rank, u32>>>,
     values: Vec<V>,
 }
 
 impl<V> Default for ByRank<V> {
     fn default() -> Self {
-        Self { ranks: Vec::new(), values: Vec::new() }
+        Self { ranks: Vec::new(), tree: None, values: Vec::new() }
     }
 }
 
 impl<V> ByRank<V> {
     /// Makes room for so many peers in all.
     pub(crate) fn expect(&mut self, peers: usize) {
-        self.ranks.reserve(peers.saturating_sub(self.ranks.len()));
-        self.values.reserve(peers.saturating_sub(self.values.len()));
+        self.ranks.reserve_exact(peers.saturating_sub(self.ranks.len()));
+        self.values.reserve_exact(peers.saturating_sub(self.values.len()));
     }
 
     pub(crate) fn get(&self, rank: Rank) -> Option<&V> {
-        let place =
-            self.guess(rank).or_else(|| Some(self.ranks[self.search(rank).ok()?].1 as usize))?;
+        let place = self.guess(rank).or_else(|| match &self.tree {
+            Some(tree) => Some(*tree.get(&rank)? as usize),
+            None => Some(self.ranks[self.search(rank).ok()?].1 as usize),
+        })?;
         Some(&self.values[place])
     }
 
@@ -42,7 +51,12 @@ impl<V> ByRank<V> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Rank, &V)> {
-        self.ranks.iter().map(|&(rank, place)| (rank, &self.values[place as usize]))
+        let in_tree = self.tree.iter().flat_map(|tree| tree.iter().map(|(&rank, &at)| (rank, at)));
+        self.ranks
+            .iter()
+            .copied()
+            .chain(in_tree)
+            .map(|(rank, place)| (rank, &self.values[place as usize]))
     }
 
     /// The place of a value. Where every other rank is a peer, a rank is at its own number or just
@@ -68,15 +82,20 @@ impl<V> ByRank<V> {
     where
         V: Default,
     {
-        match self.search(rank) {
-            Ok(at) => self.ranks[at].1 as usize,
-            Err(at) => {
-                let place = self.values.len();
-                self.ranks.insert(at, (rank, place as u32));
-                self.values.push(V::default());
-                place
+        let next = self.values.len() as u32;
+        let place = match self.search(rank) {
+            Ok(at) => self.ranks[at].1,
+            Err(at) if self.tree.is_none() && self.ranks.len() - at <= MOST_MOVED => {
+                self.ranks.insert(at, (rank, next));
+                next
             }
-        }
+            Err(_) => {
+                let sorted = || Box::new(std::mem::take(&mut self.ranks).into_iter().collect());
+                *self.tree.get_or_insert_with(sorted).entry(rank).or_insert(next)
+            }
+        };
+        self.values.extend((place == next).then(V::default));
+        place as usize
     }
 }
 
@@ -90,7 +109,7 @@ impl<V: Eq> Eq for ByRank<V> {}
 
 impl<V: Hash> Hash for ByRank<V> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.ranks.len().hash(state);
+        self.values.len().hash(state);
         self.iter().for_each(|entry| entry.hash(state));
     }
 }
@@ -147,8 +166,6 @@ impl<V> ByHandle<V> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use proptest::prelude::*;
 
     use super::*;

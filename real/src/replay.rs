@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::launch::MAX_RANKS;
 use crate::record::{FORMAT, Header, JOB_FILE, Line, log_file, summarise};
 use crate::result::{Member, RealResult, conclude, fail};
 use crate::{Error, Job};
+use wireup_protocol::Shared;
 
 /// For `job.json`, and for a line of a log apart from the message in it.
 const MAX_TEXT: u64 = 64 << 20;
@@ -154,11 +156,13 @@ impl Recording {
         let mut verdict = Verdict::new(&job.workload);
         let mut replay = Replay { recorded_by: self.header.wireup.clone(), ..Replay::default() };
         let (mut members, mut turns_done, mut unfinished) = (Vec::new(), Vec::new(), Vec::new());
+        let mut addresses = Shared::default();
         for rank in (0..job.workload.size()).map(Rank) {
             let mut player = Player {
                 job,
                 observer: &mut *observer,
                 rank,
+                addresses: &mut addresses,
                 process: None,
                 member: Member::default(),
                 reports: Vec::new(),
@@ -240,6 +244,8 @@ struct Player<'a, N: Node> {
     job: &'a Job<N>,
     observer: &'a mut dyn FnMut(Duration, Event<'_>),
     rank: Rank,
+    /// The table of fixed addresses, from rank 0's log.
+    addresses: &'a mut Shared<Vec<SocketAddr>>,
     process: Option<Process<N>>,
     member: Member,
     reports: Vec<Report>,
@@ -315,7 +321,12 @@ impl<N: Node<Timer: DeserializeOwned>> Player<'_, N> {
         replay: &mut Replay,
     ) -> Result<Option<(Option<String>, Option<String>)>, String> {
         match (line, &mut self.process) {
-            (Line::Start { at, boot, .. }, None) => {
+            (Line::Start { at, mut boot, shares_addresses, .. }, None) => {
+                if shares_addresses {
+                    boot.fixed_addresses = self.addresses.clone();
+                } else {
+                    *self.addresses = boot.fixed_addresses.clone();
+                }
                 if (boot.rank, boot.size) != (self.rank, self.job.workload.size()) {
                     return Err(format!("it is the log of rank {} of {}", boot.rank, boot.size));
                 } else if boot

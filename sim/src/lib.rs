@@ -51,5 +51,5 @@ pub use format::units::parse_duration;
 pub use model::Engine;
 pub use protocols::{ProfileName, Protocol, Protocols, Setup};
 pub use runner::{AnyConfig, AnyNode, AnyTimer};
-pub use scenario::{JobFile, Scenario, ScenarioBuilder};
+pub use scenario::{JobFile, RunProgress, Scenario, ScenarioBuilder};
 pub use shrink::{NotShrunk, ShrinkLimit, ShrinkProgress, Shrunk};

@@ -109,13 +109,22 @@ fn they_agree_on_a_job_that_ends_while_spare_rails_are_being_opened() {
 }
 
 #[test]
-fn turmoil_refuses_a_large_job_and_points_to_fast() {
+fn a_large_job_moves_to_fast_unless_turmoil_is_named() {
     let job = |ranks| {
         Scenario::builder("tcp").hosts("node", ranks, &[("eth0", "10.0.0.1/8")]).build().unwrap()
     };
-    assert!(job(316).must_fit_engine().is_ok());
-    assert!(job(317).must_fit_engine().unwrap_err().to_string().contains("--engine fast"));
-    assert!(job(317).with_engine(Engine::Fast).must_fit_engine().is_ok());
-    let refused = job(5000).run(0);
+    assert!(!job(316).has_outgrown_turmoil());
+    assert!(job(317).has_outgrown_turmoil() && job(317).must_fit_engine().is_ok());
+    let named = Scenario::parse(&job(317).with_engine(Engine::Turmoil).to_toml()).unwrap();
+    assert!(named.must_fit_engine().unwrap_err().to_string().contains("--engine fast"));
+    let refused = named.run(0);
     assert_eq!((refused.passed, &*refused.violations[0].name), (false, "too-large"));
+}
+
+#[test]
+fn many_strangers_move_a_small_job_to_fast() {
+    let text = "protocol.name = 'tcp'\nfaults = [{ kind = 'stranger', rank = 0, count = 2000, sends = 'close' }]\n\
+        [[hosts]]\nname = 'n'\ncount = 2\ninterfaces = [{ name = 'eth0', addrs = ['10.0.0.1/8'] }]";
+    let result = Scenario::parse(text).unwrap().run(0);
+    assert_eq!((result.passed, &*result.engine), (true, "fast"));
 }

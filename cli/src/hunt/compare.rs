@@ -118,9 +118,7 @@ impl CompareArgs {
         let scenario =
             changes.fold(protocols::known().clone(), Protocols::with_change).load(variant.file)?;
         let scenario = variant.profile.into_iter().try_fold(scenario, Scenario::with_profile)?;
-        let scenario = self.engine.into_iter().fold(scenario, Scenario::with_engine);
-        scenario.must_fit_engine()?;
-        Ok(scenario)
+        crate::args::on_engine(scenario, self.engine)
     }
 
     fn sweep(&self, variant: &Variant, scenario: Scenario) -> Result<(String, Progress), Failure> {

@@ -66,6 +66,15 @@ fn a_scenario_past_a_limit_is_refused() {
     }
 }
 
+#[test]
+fn a_job_that_cannot_fit_in_memory_is_refused_before_it_starts() {
+    let folder = Folder::with_job(job(3000, 1, 1, ""));
+    for command in ["run job.toml", "sweep job.toml"] {
+        Ended::of(&mut folder.command("ulimit -v 1048576", command))
+            .refused(3, "the job needs over");
+    }
+}
+
 /// These are so long that the file has to be parsed before they can be counted.
 #[test]
 fn a_list_past_its_limit_is_refused() {

@@ -89,6 +89,15 @@ macro_rules! families {
                 Err(SettingError::new(format!("`{table}` has no effect on this protocol"), ""))
             }
 
+            /// Less than a simulation takes for each pair of sender and receiver.
+            #[doc(hidden)]
+            pub fn least_bytes_per_pair(&self) -> u64 {
+                $(if $node::PROFILES.iter().any(|row| row.is(self.profile)) {
+                    return $node::LEAST_BYTES_PER_PAIR;
+                })*
+                unreachable!("{NO_FAMILY}")
+            }
+
             /// A family's own settings, by their type.
             pub fn options<T: 'static>(&self) -> Option<&T> {
                 let all: &[&dyn std::any::Any] = &[$(&*self.$module,)*];
@@ -155,6 +164,19 @@ macro_rules! families {
                     return $node::links_per_rail(&config);
                 })*
                 unreachable!("{NO_FAMILY}")
+            }
+
+            fn keeps_peers_apart(settings: &Shared<Settings>) -> bool {
+                $(if let Some(config) = settings.config_of::<$node>(&settings.$module) {
+                    return $node::keeps_peers_apart(&config);
+                })*
+                unreachable!("{NO_FAMILY}")
+            }
+
+            fn peer_of(&self, timer: &Timer) -> Option<Rank> {
+                match &self.0 {
+                    $(AnyNode::$node(node) => node.peer_of(timer),)*
+                }
             }
 
             fn names(settings: &Shared<Settings>, host: &$crate::host::Host) -> Vec<String> {

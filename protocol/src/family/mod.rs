@@ -36,6 +36,9 @@ pub(crate) trait Family:
     const ADVISOR: Option<&dyn Advisor> = None;
     /// The same for software that is set through environment variables.
     const STACK: Option<&dyn Stack> = None;
+    /// A simulation takes more than this for each pair of sender and receiver, in every pattern and
+    /// under every profile. A job that cannot have so much is refused.
+    const LEAST_BYTES_PER_PAIR: u64 = 600;
 
     /// Takes one entry of that table, and translates it into `common` if others can use it too.
     fn set(

@@ -118,6 +118,12 @@ impl Host {
         found.unwrap_or(Err(failure))
     }
 
+    /// Whether two packets that differ only in their source may be sent different ways.
+    pub(crate) fn routes_by_source(&self) -> bool {
+        self.rules.iter().any(|rule| rule.from.is_some())
+            || self.routes.iter().any(|route| route.from.is_some() || !route.other_hops.is_empty())
+    }
+
     /// The source address of a packet: the query's own, or else the one that Linux chooses.
     pub fn source(&self, query: &Query) -> Result<IpAddr, Refusal> {
         let routed = self.route(query)?;

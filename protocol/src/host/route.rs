@@ -91,6 +91,8 @@ impl Route {
                 }
             }
         }
+        // A job may have a million hosts.
+        routes.shrink_to_fit();
         routes
     }
 

@@ -91,6 +91,11 @@ impl<N: Node> RankHost<N> {
         Self { node, out, worker, handles: Handles::new(boot.size), size: boot.size }
     }
 
+    /// From now on, the handle of a dial depends only on the other dials to the same peer.
+    pub fn number_dials_by_peer(&mut self) {
+        self.out.lanes = self.size;
+    }
+
     /// Tells the node of one event. Its outputs go into the mailbox.
     #[inline]
     pub fn handle(&mut self, input: Input<N::Timer>, mail: &mut Mailbox<N::Timer>) {

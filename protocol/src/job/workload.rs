@@ -184,9 +184,19 @@ impl Workload {
         all.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// How many pairs of sender and receiver there are.
+    pub fn pair_count(&self) -> u64 {
+        (0..self.size).map(|rank| self.peers_of(Rank(rank)).len() as u64).sum()
+    }
+
     /// The number of phases.
     pub fn phase_count(&self) -> usize {
         self.phases.len()
+    }
+
+    /// Whether what a rank does with one peer never waits for its work with another.
+    pub fn keeps_pairs_apart(&self) -> bool {
+        self.phases.len() == 1 && self.order == Order::AtOnce && !self.disconnects
     }
 
     /// Whether any rank talks to another.

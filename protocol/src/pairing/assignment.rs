@@ -3,6 +3,8 @@
 //! All take `weights[local][peer]`, where 0 means that the two cannot be paired, and return
 //! `(local, peer)` pairs.
 
+use std::collections::BTreeSet;
+
 use petgraph::algo::bellman_ford;
 use petgraph::graph::{DiGraph, NodeIndex};
 
@@ -70,24 +72,47 @@ pub fn greedy(weights: &[Vec<u64>]) -> Vec<(usize, usize)> {
 /// Ties fall out of the order of vertices and edges, which is Open MPI 5's. There the flow runs
 /// from the process with the higher name, and `from_local` says whether that is this one.
 pub fn bipartite(weights: &[Vec<u64>], from_local: bool) -> Vec<(usize, usize)> {
-    let (locals, peers) = (weights.len(), peers(weights));
+    let rows = weights.iter().enumerate();
+    let edges =
+        rows.flat_map(|(local, row)| (0..).zip(row).map(move |(peer, &it)| (local, peer, it)));
+    sparse_bipartite(edges, from_local)
+}
+
+/// The same for `(local, peer, weight)`, in order.
+pub(crate) fn sparse_bipartite(
+    edges: impl Iterator<Item = (usize, usize, u64)>,
+    from_local: bool,
+) -> Vec<(usize, usize)> {
+    let edges: Vec<_> =
+        edges.filter(|edge| edge.2 > 0).map(|(a, b, it)| (a, b, it.min(1 << 40))).collect();
+    clear_favourites(&edges).unwrap_or_else(|| by_augmenting_paths(&edges, from_local))
+}
+
+/// If each local has one best peer and no two have the same, no other matching is as good.
+fn clear_favourites(edges: &[(usize, usize, u64)]) -> Option<Vec<(usize, usize)>> {
+    let mut taken = BTreeSet::new();
+    let favourite = |row: &[(usize, usize, u64)]| {
+        let &(local, peer, best) = row.iter().max_by_key(|edge| edge.2)?;
+        let is_clear = row.iter().filter(|edge| edge.2 == best).count() == 1;
+        (is_clear && taken.insert(peer)).then_some((local, peer))
+    };
+    edges.chunk_by(|a, b| a.0 == b.0).map(favourite).collect()
+}
+
+fn by_augmenting_paths(edges: &[(usize, usize, u64)], from_local: bool) -> Vec<(usize, usize)> {
+    let locals = edges.last().map_or(0, |edge| edge.0 + 1);
+    let peers = edges.iter().map(|edge| edge.1 + 1).max().unwrap_or(0);
     let (source, sink) = (locals + peers, locals + peers + 1);
     let mut arcs = Vec::new();
-    for (local, peer) in (0..locals).flat_map(|local| (0..peers).map(move |peer| (local, peer))) {
-        let cost = -(weight(weights, local, peer).min(1 << 40) as f64);
+    let mut outer_arcs = vec![None; source];
+    for &(local, peer, weight) in edges {
         let (from, to) = if from_local { (local, locals + peer) } else { (locals + peer, local) };
-        if cost < 0.0 {
-            arcs.push(Arc { from, to, cost, used: false });
-        }
+        arcs.push(Arc { from, to, cost: -(weight as f64), used: false });
+        (outer_arcs[from], outer_arcs[to]) = (Some((source, from)), Some((to, sink)));
     }
     let candidates = arcs.len();
-    for vertex in 0..source {
-        if arcs[..candidates].iter().any(|arc| arc.to == vertex) {
-            arcs.push(Arc { from: vertex, to: sink, cost: 0.0, used: false });
-        } else if arcs[..candidates].iter().any(|arc| arc.from == vertex) {
-            arcs.push(Arc { from: source, to: vertex, cost: 0.0, used: false });
-        }
-    }
+    let outer_arcs = outer_arcs.into_iter().flatten();
+    arcs.extend(outer_arcs.map(|(from, to)| Arc { from, to, cost: 0.0, used: false }));
     while augment(&mut arcs, source, sink) {}
     let used = arcs[..candidates].iter().filter(|arc| arc.used);
     used.map(|arc| (arc.from.min(arc.to), arc.from.max(arc.to) - locals)).collect()
@@ -188,6 +213,13 @@ mod tests {
                 prop_assert!(weights[local][peer] > 0);
                 prop_assert!(pairs[..at].iter().all(|&(l, p)| l != local && p != peer));
             }
+        }
+
+        #[test]
+        fn clear_favourites_are_what_augmenting_paths_find(weights in matrices(), from_local: bool) {
+            let cells = (0..weights.len()).flat_map(|l| (0..peers(&weights)).map(move |p| (l, p)));
+            let edges: Vec<_> = cells.map(|(l, p)| (l, p, weights[l][p])).filter(|it| it.2 > 0).collect();
+            prop_assert_eq!(bipartite(&weights, from_local), by_augmenting_paths(&edges, from_local));
         }
 
         #[test]

@@ -7,6 +7,7 @@ mod allowed;
 mod assignment;
 mod pair;
 
+pub(crate) use self::assignment::sparse_bipartite;
 pub use allowed::{Allowed, InterfaceFilter, IpVersion, Pattern};
 pub use assignment::{MAX_PERMUTATION_INTERFACES, bipartite, greedy, permutation};
 pub use pair::{Pair, Published};

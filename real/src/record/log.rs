@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use wireup_protocol::job::Turn;
-use wireup_protocol::{Boot, Input, Output, Rank};
+use wireup_protocol::{Boot, Input, Output, Rank, Shared};
 
 use super::{FORMAT, Line, log_file, summarise};
 use crate::clock::Stamp;
@@ -32,7 +32,13 @@ impl Log {
 
     pub(crate) fn start(&mut self, at: Stamp, boot: &Boot) {
         (self.rank, self.started, self.last_stamp) = (boot.rank.0, at, at);
-        self.write(|| Line::<()>::Start { format: FORMAT, at, boot: boot.clone() });
+        self.write(|| {
+            let (mut boot, shares_addresses) = (boot.clone(), boot.rank != Rank(0));
+            if shares_addresses {
+                boot.fixed_addresses = Shared::default();
+            }
+            Line::<()>::Start { format: FORMAT, at, boot, shares_addresses }
+        });
     }
 
     pub(crate) fn input<T: Serialize>(&mut self, at: Stamp, input: &Input<T>) {

@@ -40,6 +40,10 @@ pub(crate) enum Line<I> {
         format: u32,
         at: Stamp,
         boot: Boot,
+        /// Whether `boot` lacks the table of fixed addresses, which is the same for all ranks and is
+        /// in rank 0's log.
+        #[serde(default)]
+        shares_addresses: bool,
     },
     Input {
         at: Stamp,

@@ -1,6 +1,6 @@
 //! Our two engines beside `turmoil::Sim`, madsim and a bare event queue. See `docs/performance.md`.
 //!
-//! `cargo bench --bench engines [-- quick]`. Each figure comes from a process of its own, so that
+//! `cargo bench --bench engines [-- quick|million]`. Each figure comes from a process of its own, so that
 //! peak memory is its alone. `-- ENGINE RANKS IDLE_SECONDS` is such a process, and suits a profiler.
 
 mod bare_queue;
@@ -15,10 +15,13 @@ use wireup_sim::Scenario;
 
 use crate::measure::measure;
 
+/// It lasts the whole run, and adds no work of its own.
+const FAULT: &str = "[[faults]]\nkind = 'delay'\non = 'node0/eth0'\nby = '2us'";
+
 /// The work of `scenarios/workloads/mesh.toml`.
-fn mesh(engine: &str, size: u32, idle: u64) -> Scenario {
+fn mesh(engine: &str, size: u32, idle: u64, fault: &str) -> Scenario {
     let late = |rank| format!("[[faults]]\nkind = 'late-start'\nrank = {rank}\nby = '{idle}s'\n");
-    let faults: String = (0..size).filter(|_| idle > 0).map(late).collect();
+    let faults = (0..size).filter(|_| idle > 0).map(late).collect::<String>() + fault;
     let protocol = "profile = 'mpich-v'\nbacklog = 65536\n[workload]\nmessages = []";
     scenario(engine, size, protocol, &faults)
 }
@@ -49,7 +52,7 @@ fn simulate(scenario: &Scenario, links: u32) {
 fn main() {
     let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let [engine, size, idle] = &args[..] else {
-        return table::print(args.iter().any(|arg| arg == "quick"));
+        return table::print(args.first().map(String::as_str));
     };
     let (size, idle): (u32, u64) = (size.parse().unwrap(), idle.parse().unwrap());
     match &**engine {
@@ -58,6 +61,7 @@ fn main() {
         }
         "bare-queue" => measure(|seed| bare_queue::run(size, seed)),
         "neighbours" => simulate(&neighbours(size), size * 3),
-        engine => simulate(&mesh(engine, size, idle), size * (size - 1) / 2),
+        "one-fault" => simulate(&mesh("fast", size, idle, FAULT), size * (size - 1) / 2),
+        engine => simulate(&mesh(engine, size, idle, ""), size * (size - 1) / 2),
     }
 }

@@ -11,15 +11,15 @@ use std::time::Instant;
 
 use wireup_sim::sweep::{Shard, Sweep};
 
-const ALL: &[&str] = &["fast", "turmoil", "plain-turmoil", "madsim", "bare-queue"];
-/// Ranks, idle seconds and engines. A quick run takes the first two.
+const ALL: &[&str] = &["fast", "one-fault", "turmoil", "plain-turmoil", "madsim", "bare-queue"];
+/// Ranks, idle seconds and engines. A quick run takes the first two, and `million` the last two.
 const WORK: &[(u32, u64, &[&str])] = &[
     (8, 0, ALL),
     (8, 30, &["fast", "turmoil", "plain-turmoil", "madsim"]),
     (256, 0, ALL),
     (1024, 0, &["fast", "bare-queue"]),
-    (10_000, 0, &["neighbours"]),
     (100_000, 0, &["neighbours"]),
+    (1_000_000, 0, &["neighbours"]),
 ];
 
 #[derive(Clone, Copy)]
@@ -30,15 +30,27 @@ struct Cost {
 
 type Figure = fn(&Cost) -> f64;
 
-pub(crate) fn print(quick: bool) {
-    let (work, rounds) = if quick { (&WORK[..2], 1) } else { (WORK, 3) };
-    let (own, madsim) = (std::env::current_exe().unwrap(), build_madsim());
+pub(crate) fn print(part: Option<&str>) {
+    let (work, rounds, seeds) = match part {
+        Some("quick") => (&WORK[..2], 1, 2_000),
+        Some("million") => (&WORK[4..], 1, 0),
+        _ => (&WORK[..4], 3, 50_000),
+    };
+    // It takes minutes to build.
+    let (own, madsim) = (std::env::current_exe().unwrap(), part.is_none().then(build_madsim));
     let mut costs = BTreeMap::new();
     println!("| Ranks | Idle | Engine | CPU time | Peak memory |\n| --- | --- | --- | --- | --- |");
     for &(size, idle, engines) in work {
+        let engines: Vec<_> =
+            engines.iter().filter(|&&it| it != "madsim" || madsim.is_some()).collect();
         // The engines take turns, so that a busy spell of the machine does not fall on one.
-        for &engine in engines.iter().cycle().take(engines.len() * rounds) {
-            let cost = take(if engine == "madsim" { &madsim } else { &own }, engine, size, idle);
+        for &&engine in engines.iter().cycle().take(engines.len() * rounds) {
+            let cost = take(
+                madsim.as_ref().filter(|_| engine == "madsim").unwrap_or(&own),
+                engine,
+                size,
+                idle,
+            );
             let best: &mut Cost = costs.entry((engine, size, idle)).or_insert(cost);
             best.seconds = best.seconds.min(cost.seconds);
         }
@@ -64,13 +76,22 @@ pub(crate) fn print(quick: bool) {
         ("the same in memory", memory, ("plain-turmoil", 256, 0), ("fast", 256, 0)),
         ("256 ranks: madsim / fast", time, ("madsim", 256, 0), ("fast", 256, 0)),
         ("1,024 ranks: fast / bare queue", time, ("fast", 1024, 0), ("bare-queue", 1024, 0)),
-        ("100,000 / 10,000 ranks", time, ("neighbours", 100_000, 0), ("neighbours", 10_000, 0)),
+        ("8 ranks: one fault / none", time, ("one-fault", 8, 0), ("fast", 8, 0)),
+        ("256 ranks: one fault / none", time, ("one-fault", 256, 0), ("fast", 256, 0)),
+        (
+            "1,000,000 / 100,000 ranks",
+            time,
+            ("neighbours", 1_000_000, 0),
+            ("neighbours", 100_000, 0),
+        ),
     ] {
         if let Some((over, under)) = costs.get(&over).zip(costs.get(&under)) {
             println!("| {what} | {:.2} |", figure(over) / figure(under));
         }
     }
-    let seeds = if quick { 2_000 } else { 50_000 };
+    if seeds == 0 {
+        return;
+    }
     let turns = (0..rounds).map(|_| [1, 2].map(|jobs| sweep_seconds(jobs, seeds)));
     let [one, two] =
         turns.fold([f64::MAX; 2], |best, turn| [0, 1].map(|at| best[at].min(turn[at])));
@@ -87,7 +108,7 @@ fn take(program: &Path, engine: &str, size: u32, idle: u64) -> Cost {
 }
 
 fn sweep_seconds(jobs: usize, seeds: u64) -> f64 {
-    let scenarios = vec![("mesh".to_owned(), crate::mesh("fast", 8, 0))];
+    let scenarios = vec![("mesh".to_owned(), crate::mesh("fast", 8, 0, ""))];
     let sweep = Sweep::new(scenarios, 0..seeds, Shard::WHOLE);
     let start = Instant::now();
     let progress = sweep.jobs(NonZeroUsize::new(jobs).unwrap()).run(|_| ControlFlow::Continue(()));

@@ -16,12 +16,14 @@ use crate::model::faults::Milestone;
 use crate::scenario::Scenario;
 use crate::watchdog::Watchdog;
 
-/// A shortest way to a bad end.
+/// A way to a bad end.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Counterexample {
     /// How it fails, as a sweep words it.
     pub cause: String,
+    /// Whether no way is shorter. A search by pairs also takes steps that play no part.
+    pub shortest: bool,
     /// What happens, in order.
     pub steps: Vec<String>,
     /// For each step, the labels of what the node then writes, and the marks that it hits.
@@ -48,6 +50,7 @@ pub(super) fn write(
     searched: &Scenario,
     schedule: Schedule,
     mut notes: Vec<Vec<String>>,
+    shortest: bool,
 ) -> Result<Counterexample> {
     let Schedule { mut steps, repeat } = schedule;
     notes.resize(steps.len(), Vec::new());
@@ -70,10 +73,10 @@ pub(super) fn write(
     })?;
     let result = run_own_seed(&scheduled);
     let cause = diagnose(&result).text;
-    let scenario =
-        scheduled.as_finding(format!("A shortest way to {cause}."), result.is_clean())?;
+    let way = if shortest { "A shortest way" } else { "A way" };
+    let scenario = scheduled.as_finding(format!("{way} to {cause}."), result.is_clean())?;
     let result = scenario.model.judge(result, scenario.seed());
-    Ok(Counterexample { cause, steps, notes, repeat, result, scenario })
+    Ok(Counterexample { cause, shortest, steps, notes, repeat, result, scenario })
 }
 
 pub(super) fn run_own_seed(scenario: &Scenario) -> RunResult {

@@ -83,9 +83,7 @@ fn longest_trip(scenario: &Scenario) -> Micros {
 
 /// Even short trips can outlast a shorter timer or time limit, which a run with real times shows.
 pub(super) fn missed_by(findings: &Findings, run: &RunResult) -> Option<String> {
-    let is_known = findings.outcomes.contains(&run.outcome)
-        && run.violations.iter().all(|violation| findings.violations.contains(&violation.name));
-    (!run.passed && !is_known).then(|| {
+    (!run.passed && !findings.knows_of(run)).then(|| {
         format!("the timing of seed {}, on which `wireup run` fails: {}", run.seed, diagnose(run))
     })
 }

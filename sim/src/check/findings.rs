@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use wireup_protocol::job::{Expect, Outcome, RunResult};
 
-use super::graph::StateId;
+use super::graph::Edge;
 
-/// A state, and for a job that never ends, the steps that lead from it back to it.
+/// The way to a state, and for a job that never ends, the steps that lead from it back to it.
 #[derive(Clone)]
 pub(super) struct Witness {
-    pub(super) state: StateId,
+    pub(super) path: Vec<Edge>,
     pub(super) repeat: Vec<String>,
 }
 
@@ -28,22 +28,26 @@ pub(super) struct Findings {
 impl Findings {
     pub(super) fn add(
         &mut self,
-        state: StateId,
-        repeat: Vec<String>,
+        witness: impl FnOnce() -> Witness,
         result: &RunResult,
         expect: &Expect,
     ) {
         self.outcomes.insert(result.outcome);
         self.violations.extend(result.violations.iter().map(|violation| violation.name.clone()));
-        let witness = Witness { state, repeat };
         if !result.passed {
-            self.failure.get_or_insert((witness, result.unmet.clone()));
+            self.failure.get_or_insert_with(|| (witness(), result.unmet.clone()));
         } else if result.is_clean() {
         } else if expect.sometimes == Some(result.outcome) {
-            self.hoped_for.get_or_insert(witness);
+            self.hoped_for.get_or_insert_with(witness);
         } else {
-            self.tolerated.get_or_insert(witness);
+            self.tolerated.get_or_insert_with(witness);
         }
+    }
+
+    /// Whether its outcome and its violations are among them.
+    pub(super) fn knows_of(&self, result: &RunResult) -> bool {
+        self.outcomes.contains(&result.outcome)
+            && result.violations.iter().all(|violation| self.violations.contains(&violation.name))
     }
 
     pub(super) fn most_telling(&self) -> Option<&Witness> {

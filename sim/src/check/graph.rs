@@ -1,11 +1,12 @@
 //! The states found so far, and the steps between them.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 
-/// States are numbered as they are found, so a lower one is never further from the start.
+/// States are numbered as they are found.
 pub(super) type StateId = u32;
 
 /// A state, and the place of one of its steps among them.
@@ -16,8 +17,8 @@ pub(super) struct Graph {
     ids: FxHashMap<u64, StateId>,
     /// How each state was first reached. The start's entry means nothing.
     parents: Vec<Edge>,
-    /// Where each expanded state's steps begin in `targets`.
-    offsets: Vec<usize>,
+    /// Where each state's steps are in `targets`.
+    spans: Vec<Range<u32>>,
     targets: Vec<StateId>,
 }
 
@@ -42,7 +43,7 @@ impl Graph {
         let steps = self.targets.len() + STEPS_PER_STATE * more;
         doubled(states, self.ids.capacity(), PER_BUCKET)
             + doubled(states, self.parents.capacity(), size_of::<Edge>())
-            + doubled(states, self.offsets.capacity(), size_of::<usize>())
+            + doubled(states, self.spans.capacity(), size_of::<Range<u32>>())
             + doubled(steps, self.targets.capacity(), size_of::<StateId>())
             + 2 * size_of::<StateId>() * states
     }
@@ -50,27 +51,46 @@ impl Graph {
     pub(super) fn add_start(&mut self, fingerprint: u64) {
         self.ids.insert(fingerprint, 0);
         self.parents.push((0, 0));
+        self.spans.push(0..0);
     }
 
-    /// Returns the state that the edge leads to, and whether it is new. Edges come in order.
+    /// Returns the state that the edge leads to, and whether it is new. The edges of one state come
+    /// in order, with none between them.
     pub(super) fn add(&mut self, edge: Edge, fingerprint: u64) -> (StateId, bool) {
-        self.offsets.resize(edge.0 as usize + 1, self.targets.len());
+        let end = u32::try_from(self.targets.len() + 1).expect("memory runs out before that");
+        self.spans[edge.0 as usize] = end - edge.1 - 1..end;
         let (id, is_new) = match self.ids.entry(fingerprint) {
             Entry::Occupied(known) => (*known.get(), false),
             Entry::Vacant(place) => (*place.insert(self.parents.len() as StateId), true),
         };
         self.parents.extend(is_new.then_some(edge));
+        self.spans.extend(is_new.then_some(0..0));
         self.targets.push(id);
         (id, is_new)
     }
 
     /// Where each of a state's steps leads; nothing if the search never got to it.
     pub(super) fn successors(&self, state: StateId) -> &[StateId] {
-        let offset = |at: usize| self.offsets.get(at).copied().unwrap_or(self.targets.len());
-        &self.targets[offset(state as usize)..offset(state as usize + 1)]
+        let Range { start, end } = self.spans[state as usize];
+        &self.targets[start as usize..end as usize]
     }
 
-    /// A shortest way from the start.
+    /// The most steps that a shortest way to any state has.
+    pub(super) fn depth(&self) -> u32 {
+        let mut seen = vec![false; self.states()];
+        seen[0] = true;
+        let (mut level, mut depth) = (vec![0], 0);
+        loop {
+            let next = level.iter().flat_map(|&state| self.successors(state)).copied();
+            level = next.filter(|&it| !std::mem::replace(&mut seen[it as usize], true)).collect();
+            if level.is_empty() {
+                return depth;
+            }
+            depth += 1;
+        }
+    }
+
+    /// The way by which a state was first reached. Breadth first, that is a shortest one.
     pub(super) fn path(&self, mut state: StateId) -> Vec<Edge> {
         let mut path = Vec::new();
         while state != 0 {
@@ -139,6 +159,7 @@ mod tests {
         }
         assert_eq!(graph.cycles(|_| true).unwrap(), [vec![4, 5], vec![6]]);
         assert_eq!(graph.cycles(|_| false), None);
+        assert_eq!(graph.depth(), 5);
         assert_eq!(graph.path(4), [(0, 0), (1, 0), (3, 0)]);
     }
 }

@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::findings::Findings;
+use super::findings::{Findings, Witness};
 use super::graph::{Edge, Graph, StateId};
+use super::reduction::Move;
 use super::space::Space;
 use crate::engine::Step;
 
+/// It needs every step of every state, and so a search that does not go by pairs.
 pub(super) fn find(
     space: &Space,
     graph: &Graph,
@@ -26,17 +28,22 @@ pub(super) fn find(
         let mut repeat = Vec::new();
         let mut takes_time = false;
         for (state, nth) in cycle {
-            let mut position = space.reach(&graph.path(state), |_, _| {});
-            let Some(&step) = position.steps().get(nth as usize) else { continue };
+            let mut place = space.reach(&graph.path(state));
+            let Some(&step) = place.position.steps().get(nth as usize) else { continue };
             takes_time |= step == Step::Wait;
-            space.advance(&mut position, step, |position, step| repeat.push(position.name(step)));
+            space.advance(&mut place, Move::Step(step), |position, step| {
+                repeat.push(position.name(step))
+            });
         }
         // One that takes time is a hang at the time limit, as it is in a run.
-        let mut position = space.reach(&graph.path(states[0]), |_, _| {});
+        let path = graph.path(states[0]);
+        let mut position = space.reach(&path).position;
         if !takes_time {
             position.call_it_endless();
         }
-        findings.add(states[0], repeat, &space.judge(position), &space.scenario.model.expect);
+        let model = &space.scenario.model;
+        let result = model.judge(position.end(), space.scenario.seed());
+        findings.add(|| Witness { path, repeat }, &result, &model.expect);
     }
 }
 
@@ -52,7 +59,7 @@ impl Component<'_> {
     /// The names of a state's steps that must come. They are its first ones.
     fn due(&mut self, state: StateId) -> &[String] {
         self.due.entry(state).or_insert_with(|| {
-            let position = self.space.reach(&self.graph.path(state), |_, _| {});
+            let position = self.space.reach(&self.graph.path(state)).position;
             let steps = position.steps().into_iter().filter(|step| step.must_come());
             steps.map(|step| position.name(step)).collect()
         })

@@ -1,7 +1,5 @@
 //! Stopping a search before it runs out of memory.
 
-use wireup_protocol::Rank;
-
 use crate::memory::MemoryLimits;
 use crate::model::Model;
 
@@ -22,10 +20,9 @@ impl MemoryBudget {
         let mut limits = MemoryLimits::of_this_process();
         limits.resident = limits.resident.min(u64::from(most_mib) << 20);
         let workload = &model.workload;
-        let pairs: usize = (0..model.size()).map(|rank| workload.peers_of(Rank(rank)).len()).sum();
         let largest = workload.messages().iter().copied().max().unwrap_or(0);
         let room = limits.room();
-        let stride = COPIES_OF_A_MESSAGE * pairs as u64 * largest as u64;
+        let stride = COPIES_OF_A_MESSAGE * workload.pair_count() * largest as u64;
         Self { limits, first_room: room, room, stride }
     }
 

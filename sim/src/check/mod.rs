@@ -9,35 +9,32 @@
 //! # Ok::<(), wireup_sim::ScenarioError>(())
 //! ```
 
+mod commutation;
+mod conclusion;
 mod counterexample;
 mod coverage;
+mod deep;
 mod findings;
 mod graph;
 mod livelock;
 mod memory;
 mod menu;
+mod plan;
+mod reduction;
 mod search;
 mod space;
 
-use std::cell::RefCell;
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
-use wireup_protocol::job::{Expect, FaultReport, Outcome, Violation};
-use wireup_protocol::observe::Event;
+use wireup_protocol::job::Outcome;
 
 pub use self::counterexample::Counterexample;
-use self::findings::{Findings, Witness};
-use self::search::Record;
-use self::space::Space;
-use crate::engine::{Allowance, Census};
+use self::plan::Plan;
 use crate::format::error::{Result, at_most};
-use crate::model::{Schedule, faults};
+use crate::model::Schedule;
 use crate::runner::Nodes;
 use crate::scenario::Scenario;
-use crate::trace::Sink;
-use crate::watchdog::{Abandoned, Heartbeat, PATIENCE, Watchdog, lock};
 
 /// How much may go wrong, and how far the search may go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -58,6 +55,8 @@ pub struct Bounds {
     pub depth: u32,
     /// The most memory that the whole process may hold, in MiB.
     pub memory_mib: u32,
+    /// Whether to leave out orders that cannot end otherwise than one that is tried.
+    pub reduce: bool,
 }
 
 impl Default for Bounds {
@@ -72,6 +71,7 @@ impl Default for Bounds {
             timeouts: 0,
             depth: 20_000,
             memory_mib: 4096,
+            reduce: true,
         }
     }
 }
@@ -121,6 +121,10 @@ pub struct CheckResult {
     pub unexplored: Vec<String>,
     /// Whether it rests on a program's own `state`, which is tested and cannot be proved.
     pub trusts_state: bool,
+    /// Whether it took one pair of ranks at a time.
+    pub by_pairs: bool,
+    /// Whether it rests on a promise of your own node to keep its peers apart, which is likewise tested.
+    pub trusts_peers_apart: bool,
     /// The distinct states found.
     pub states: usize,
     /// The steps tried.
@@ -160,149 +164,9 @@ impl Scenario {
         if let Nodes::Program(exec) = &mut scenario.nodes {
             exec.start_remembering();
         }
-        let mut search = Search { scenario, allowance, bounds: bounds.clone(), reduces: true };
-        let mut record = search.clone().run(&mut watch);
-        if record.reduction_is_unsound {
-            search.reduces = false;
-            record = search.clone().run(&mut watch);
-        }
-        search.conclude(self, record)
-    }
-}
-
-/// All that the search's thread needs.
-#[derive(Clone)]
-struct Search {
-    /// With the faults that may be added.
-    scenario: Scenario,
-    allowance: Allowance,
-    bounds: Bounds,
-    reduces: bool,
-}
-
-impl Search {
-    fn space<'a>(&'a self, heartbeat: &'a Heartbeat) -> Space<'a> {
-        let Self { allowance, reduces, .. } = *self;
-        Space { scenario: &self.scenario, allowance, reduces, heartbeat, census: Census::default() }
-    }
-
-    fn run(self, watch: &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Record {
-        let patience = self.scenario.patience(PATIENCE);
-        let shared = Arc::new(Mutex::new(Record::default()));
-        let record = Arc::clone(&shared);
-        let work = move |heartbeat: &Heartbeat| {
-            search::search(&self.space(heartbeat), &self.bounds, &record)
-        };
-        let look = || {
-            let mut record = lock(&shared);
-            let Record { waiting, depth, .. } = *record;
-            if watch(Progress { states: record.graph.states(), waiting, depth }).is_break() {
-                record.stopped_by.get_or_insert(Limit::Interrupted);
-            }
-            ControlFlow::Continue(())
-        };
-        let ended = Watchdog::default().run(patience, work, look);
-        // A node that never returned may do so after all, and must then find the search over.
-        let over = Record { stopped_by: Some(Limit::Interrupted), ..Record::default() };
-        let mut record = std::mem::replace(&mut *lock(&shared), over);
-        if ended == Err(Abandoned::Stuck) {
-            record.stopped_by = Some(Limit::BrokenStep);
-        }
-        record
-    }
-
-    /// The way to the step that broke the search, or else to its most telling end.
-    fn counterexample(&self, record: &Record) -> Result<Option<Counterexample>> {
-        let broken = record.trying.filter(|_| record.stopped_by == Some(Limit::BrokenStep));
-        let (state, repeat) = match (broken, record.findings.most_telling()) {
-            (Some((state, _)), _) => (state, Vec::new()),
-            (None, Some(witness)) => (witness.state, witness.repeat.clone()),
-            (None, None) => return Ok(None),
-        };
-        let heartbeat = Heartbeat::default();
-        let space = self.space(&heartbeat);
-        let (mut steps, mut notes) = (Vec::new(), Vec::<Vec<String>>::new());
-        let said = RefCell::new(Vec::new());
-        let mut listen = |_, event: Event| said.borrow_mut().extend(counterexample::note(&event));
-        let start = space.start_traced(Some(Sink::Observer(&mut listen)));
-        let end = space.walk(start, &record.graph.path(state), |position, step| {
-            steps.push(position.name(step));
-            notes.push(said.take());
-        });
-        // What is said before a step is part of the one before.
-        let notes = notes.into_iter().chain([said.take()]).skip(1).collect();
-        let last = broken.and_then(|(_, nth)| end.steps().get(nth as usize).copied());
-        steps.extend(last.map(|step| end.name(step)));
-        let found = counterexample::write(&self.scenario, Schedule { steps, repeat }, notes)?;
-        // A step that was only slow leads nowhere in particular.
-        Ok(Some(found).filter(|found| broken.is_none() || !found.result.passed))
-    }
-
-    fn conclude(&self, given: &Scenario, mut record: Record) -> Result<CheckResult> {
-        let is_clean = record.stopped_by.is_none() && record.findings.failure.is_none();
-        let (trusts_state, doubt) = match &self.scenario.nodes {
-            Nodes::Program(exec) => (is_clean && exec.test_names(), exec.doubt()),
-            _ => (false, None),
-        };
-        // No one run shows what is wrong with such a program, and the ends that it gave mean nothing.
-        let counterexample = if doubt.is_some() { None } else { self.counterexample(&record)? };
-        if let Some(Violation { name, detail, .. }) = doubt {
-            record.findings = Findings::default();
-            if name == Violation::UNFINISHED {
-                record.stopped_by = Some(Limit::BrokenStep);
-            } else {
-                record.findings.violations.insert(name);
-                record.findings.failure =
-                    Some((Witness { state: 0, repeat: Vec::new() }, vec![detail]));
-            }
-        }
-        let Record { graph, mut findings, depth, stopped_by, too_deep, struck, marks, .. } = record;
-        let mut unmet = findings.failure.take().map(|(_, unmet)| unmet).unwrap_or_default();
-        if stopped_by == Some(Limit::BrokenStep)
-            && let Some(Counterexample { result, .. }) = &counterexample
-            && result.unfinished().is_none()
-        {
-            findings.violations.extend(result.violations.iter().map(|found| found.name.clone()));
-            unmet.clone_from(&result.unmet);
-        }
-        let mut cut_short = stopped_by.or(too_deep.then_some(Limit::Depth));
-        let mut unexplored = coverage::unexplored(given);
-        if cut_short.is_none() && unmet.is_empty() {
-            if unexplored.is_empty() {
-                let run = counterexample::run_own_seed(&self.scenario);
-                unexplored.extend(coverage::missed_by(&findings, &run));
-            }
-            cut_short = (!unexplored.is_empty()).then_some(Limit::Unexplored);
-        }
-        let complete = cut_short.is_none() && unmet.is_empty();
-        if let Some(outcome) = given.model.expect.sometimes
-            && complete
-            && !findings.outcomes.contains(&outcome)
-        {
-            unmet.push(format!("expected {outcome} in some order, and there is none"));
-        }
-        if complete {
-            let mut missed = faults::reports(&self.scenario.model.faults);
-            missed.retain(|fault| fault.required && !struck.contains(&fault.index));
-            unmet.extend(FaultReport::never_struck(&missed));
-            unmet.extend(Expect::never_hit(given.model.expect.marks.difference(&marks)));
-        }
-        Ok(CheckResult {
-            format: 1,
-            passed: complete && unmet.is_empty(),
-            complete,
-            cut_short,
-            unexplored,
-            trusts_state,
-            states: graph.states(),
-            transitions: graph.transitions(),
-            depth,
-            bounds: self.bounds.clone(),
-            outcomes: findings.outcomes.into_iter().collect(),
-            violations: findings.violations.into_iter().collect(),
-            unmet,
-            counterexample,
-        })
+        let mut plan = Plan::new(scenario, allowance, bounds);
+        let record = plan.carry_out(&mut watch);
+        conclusion::conclude(&plan, self, record)
     }
 }
 

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::findings::Findings;
+use super::reduction::Reduction;
+use super::space::Space;
 use super::*;
 use crate::dice::Keys;
 use crate::format::schedule::is_step;
+use crate::watchdog::Heartbeat;
 
 /// The steps that are possible along some random walks, with every number as `N`.
 fn wordings(file: &str, profile: &str) -> BTreeSet<String> {
@@ -17,14 +21,8 @@ fn wordings(file: &str, profile: &str) -> BTreeSet<String> {
         let (scenario, allowance) =
             menu::prepare(&scenario, &Bounds { faults: seed % 3, ..bounds.clone() }).unwrap();
         let heartbeat = &Heartbeat::default();
-        let space = Space {
-            scenario: &scenario,
-            allowance,
-            reduces: false,
-            heartbeat,
-            census: Census::default(),
-        };
-        let (mut position, mut dice) = (space.start(), Keys::new(seed.into()).flows);
+        let space = Space::new(&scenario, allowance, Reduction::default(), heartbeat);
+        let (mut position, mut dice) = (space.start().position, Keys::new(seed.into()).flows);
         for _ in 0..150 {
             let steps = position.steps();
             let Some(last) = steps.len().checked_sub(1) else { break };
@@ -58,4 +56,25 @@ fn steps_keep_their_wording() {
     let lost: Vec<_> =
         include_str!("step-names.txt").lines().filter(|&name| !found.contains(name)).collect();
     assert!(lost.is_empty(), "{lost:#?}");
+}
+
+/// A search tests this too, but on fewer runs, and then only goes on without the reduction.
+#[test]
+fn robust_keeps_its_peers_apart() {
+    for (protocol, ranks, faults) in [("tcp", 3, 2), ("tcp", 4, 1), ("cts", 3, 1), ("stack", 3, 1)]
+    {
+        let text = format!(
+            "protocol = {{ name = '{protocol}' }}\n[[hosts]]\nname = 'node'\ncount = {ranks}\n\
+             interfaces = [{{ name = 'ib0', addrs = ['10.0.0.1/24'], rdma = 'infiniband' }}]"
+        );
+        let bounds = Bounds { faults, splits: 1, timeouts: 1, ..Bounds::default() };
+        let (scenario, allowance) =
+            menu::prepare(&Scenario::parse(&text).unwrap(), &bounds).unwrap();
+        let heartbeat = &Heartbeat::default();
+        let space = Space::new(&scenario, allowance, Reduction::default(), heartbeat);
+        let mut findings = Findings::default();
+        findings.outcomes.insert(Outcome::Connected);
+        assert!(space.start().position.knows_extents());
+        assert!(commutation::holds(&space, &findings, 40), "{protocol} at {ranks} ranks");
+    }
 }

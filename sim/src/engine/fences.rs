@@ -47,6 +47,11 @@ impl Fences {
         self.ranks[crashed.index()].entered = 0;
     }
 
+    /// Whether the job has passed a fence and no rank waits in a later one.
+    pub(super) fn is_behind(&self) -> bool {
+        self.passed > 0 && self.missing == self.ranks.len()
+    }
+
     pub(super) fn holds(&self, rank: Rank) -> bool {
         self.ranks[rank.index()].entered > self.passed
     }

@@ -31,7 +31,7 @@ use self::notes::Notes;
 use self::ranks::Ranks;
 use self::site::Site;
 pub use self::standing::{RankState, Standing};
-pub(crate) use self::stepping::{Allowance, Step, Stepped, Steps, fault_name, replay};
+pub(crate) use self::stepping::{Allowance, Extent, Step, Stepped, Steps, fault_name, replay};
 use self::strangers::Strangers;
 pub(crate) use crate::kernel::NO_TIME;
 use crate::kernel::{Choices, Event, Kernel, Misuse, Notice, Pipe, ProcessId};
@@ -41,6 +41,10 @@ use crate::model::faults::Effect;
 use crate::model::time::{Micros, micros};
 use crate::trace::{Sink, Trace};
 use crate::watchdog::Heartbeat;
+
+/// A job of so many ranks outgrows the cache, which is then warmed for so many events at a time.
+const LARGE: u32 = 64;
+const WARMED: usize = 32;
 
 /// What a run is made of, whatever its protocol and engine.
 pub(crate) struct Run<'a, 't> {
@@ -105,7 +109,15 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
             None => {}
         }
         let mut done_at = None;
+        let (is_large, mut cold_in) = (self.site.model.size() >= LARGE, 0);
         while !self.ranks.is_cut_short() {
+            if is_large {
+                if cold_in == 0 {
+                    cold_in = WARMED;
+                    self.site.kernel.warm(WARMED);
+                }
+                cold_in -= 1;
+            }
             if let Some(event) = self.site.timeline().pop_due() {
                 self.handle(event);
                 if P::IS_PROMPT && !self.site.has_just_triggered_a_fault() {
@@ -120,6 +132,7 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
             if (done_at.is_some() && has_settled) || !timeline.advance(limit) {
                 break;
             }
+            cold_in = 0;
         }
         let timeline = &self.site.kernel.cx.timeline;
         match done_at {

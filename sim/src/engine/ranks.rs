@@ -15,6 +15,7 @@ use super::launcher::{Exchange, tell_secret};
 use super::process::{Life, Process};
 use super::process_of;
 use super::site::Site;
+use super::stepping::numbers_dials_by_peer;
 use crate::kernel::{Event, Pipe, Source};
 use crate::model::faults::Milestone;
 use crate::model::time::{Micros, micros};
@@ -245,7 +246,14 @@ impl<'a, N: Node> Ranks<'a, N> {
         let started = self.heartbeat.watch(start);
         drop(span);
         match started {
-            Ok(host) => self.processes[rank.index()].life = Life::Running(Held::new(host)),
+            Ok(mut host) => {
+                if !site.kernel.cx.choices.by_chance()
+                    && numbers_dials_by_peer::<N>(self.config, site.model)
+                {
+                    host.number_dials_by_peer();
+                }
+                self.processes[rank.index()].life = Life::Running(Held::new(host));
+            }
             Err(panic) => return self.panicked(rank, panic),
         }
         self.carry_out(site, rank);
@@ -463,6 +471,9 @@ impl<'a, N: Node> Ranks<'a, N> {
     }
 
     fn test_unbroken(&mut self, at_end: bool) {
+        if !at_end && self.unbroken.iter().all(Invariant::is_only_at_end) {
+            return;
+        }
         let running = (0..).map(Rank).zip(&self.processes);
         let nodes: BTreeMap<Rank, &N> =
             running.filter_map(|(rank, process)| Some((rank, process.host()?.node()))).collect();

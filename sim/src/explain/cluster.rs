@@ -21,7 +21,7 @@ use crate::format::spec::{ExpectSpec, NetworkSpec, PatternName, ProtocolSpec, Sp
 use crate::format::units::{Size, Span};
 use crate::format::{self, cabling, describe};
 use crate::model::fabric::{HostId, Machine, Topology};
-use crate::{Engine, Protocols, Scenario};
+use crate::{Protocols, Scenario};
 
 /// A message that goes at once, and one that is spread over every rail.
 pub(super) const MESSAGES: [usize; 2] = [8, 1 << 20];
@@ -232,7 +232,7 @@ impl Cluster {
             format: None,
             description: Some("Inferred by `wireup explain`.".to_owned()),
             seed: 0,
-            engine: Engine::default(),
+            engine: None,
             time_limit: Some(Span(TIME_LIMIT)),
             protocol: ProtocolSpec::default(),
             env: Default::default(),

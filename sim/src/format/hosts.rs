@@ -139,7 +139,7 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 }
 
 fn machine(spec: &HostSpec, nth: u32, firewall: Arc<Firewall>) -> Result<Machine> {
-    let (mut interfaces, mut cables) = (Vec::new(), Vec::new());
+    let (mut interfaces, mut cables) = (Vec::with_capacity(spec.interfaces.len() + 1), Vec::new());
     if spec.interfaces.iter().all(|interface| interface.name != "lo") {
         interfaces.push(Interface::loopback());
         cables.push(Cable { host_only: true, segment: None });
@@ -179,6 +179,7 @@ fn interface(spec: &InterfaceSpec, bridge: bool, nth: u32) -> Result<Interface> 
         let address =
             |(index, text): (usize, &String)| address(text, nth).under(index).under("addrs");
         interface.addresses = spec.addrs.iter().enumerate().map(address).collect::<Result<_>>()?;
+        interface.addresses.shrink_to_fit();
     }
     interface.mtu = spec.mtu.unwrap_or(interface.mtu);
     interface.up = spec.up.unwrap_or(true);

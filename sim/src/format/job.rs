@@ -7,12 +7,14 @@ use wireup_protocol::Rank;
 use wireup_protocol::job::{Expect, Order, Pattern, Workload};
 
 use super::error::{Result, Under, at_most, fail};
-use super::spec::{ExpectSpec, PatternName, PhaseSpec, WorkloadSpec};
+use super::spec::{ExpectSpec, FaultSpec, PatternName, PhaseSpec, WorkloadSpec};
+use crate::model::faults::FaultName;
 
 const MAX_PHASES: u64 = 100;
 const MAX_PAIRS: u64 = 1 << 25;
 const TURMOIL_RANKS: u32 = 10_000;
-const TURMOIL_PAIRS: usize = 100_000;
+const TURMOIL_PAIRS: u64 = 100_000;
+const QUICK_DIALLERS: u64 = 1_100;
 const DEFAULT_DEGREE: u32 = 6;
 
 pub(super) fn rank(number: u32, size: u32) -> Result<Rank> {
@@ -125,12 +127,18 @@ fn pairs(spec: &WorkloadSpec, size: u32) -> Result<Vec<(Rank, Rank)>> {
     pairs.iter().enumerate().map(pair).collect()
 }
 
-/// The turmoil engine visits every socket of every rank at each instant.
+/// The turmoil engine visits every socket of every rank at each instant, and a rank accepts one
+/// connection an instant. So its time can grow with the square of the diallers.
+pub(super) fn is_slow_on_turmoil(workload: &Workload, faults: &[FaultSpec]) -> bool {
+    let strangers = faults.iter().filter(|fault| fault.kind == FaultName::Stranger);
+    let strangers: u64 = strangers.map(|fault| u64::from(fault.count.unwrap_or(1))).sum();
+    u64::from(workload.size()) + strangers > QUICK_DIALLERS || must_fit_turmoil(workload).is_err()
+}
+
 pub(crate) fn must_fit_turmoil(workload: &Workload) -> Result<()> {
     let size = workload.size();
-    let pairs = || (0..size).map(|rank| workload.peers_of(Rank(rank)).len()).sum::<usize>();
     if size <= TURMOIL_RANKS
-        && ((size as usize).pow(2) <= TURMOIL_PAIRS || pairs() <= TURMOIL_PAIRS)
+        && (u64::from(size).pow(2) <= TURMOIL_PAIRS || workload.pair_count() <= TURMOIL_PAIRS)
     {
         return Ok(());
     }

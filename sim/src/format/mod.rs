@@ -80,8 +80,13 @@ pub(crate) fn compile(spec: &Spec, protocol: Arc<ProtocolInfo>) -> Result<(Model
     faults::must_reach(&spec.faults, &protocol.name, protocol.carriers).under("faults")?;
     let schedule = spec.schedule.as_ref().map(schedule::compile).transpose().under("schedule")?;
     let programs = programs::compile(spec, &names, topology.machines.len())?;
+    let engine = match spec.engine {
+        _ if schedule.is_some() || programs.is_some() => Engine::Fast,
+        None if job::is_slow_on_turmoil(&workload, &spec.faults) => Engine::Fast,
+        named => named.unwrap_or_default(),
+    };
     let model = Model {
-        engine: if schedule.is_some() || programs.is_some() { Engine::Fast } else { spec.engine },
+        engine,
         programs: programs.map(Arc::new),
         faults: faults::compile(&spec.faults, &topology, &names).under("faults")?.into(),
         start_skew: spec.workload.start_skew.map_or(0, Span::micros),

@@ -43,11 +43,10 @@ pub(crate) struct Spec {
     /// Decides every random choice.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) seed: u64,
-    /// The socket layer; `turmoil` by default.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[serde(deserialize_with = "any_case::one")]
-    #[schemars(with = "Named<Engine>")]
-    pub(crate) engine: Engine,
+    /// What carries TCP's bytes. By default `turmoil`, and `fast` for a large job.
+    #[serde(default, deserialize_with = "any_case::optional")]
+    #[schemars(with = "Option<Named<Engine>>")]
+    pub(crate) engine: Option<Engine>,
     /// Work still pending at this time is a hang; `10min` by default.
     pub(crate) time_limit: Option<Span>,
     /// What the ranks speak.

@@ -83,6 +83,12 @@ impl<E> Clock<E> {
         self.due.pop_front()
     }
 
+    /// The events of this instant, in order.
+    #[inline(always)]
+    pub(crate) fn due(&self) -> &VecDeque<E> {
+        &self.due
+    }
+
     /// Jumps to the next instant that has an event, unless that is after `limit`.
     pub(crate) fn advance(&mut self, limit: Micros) -> bool {
         if !self.due.is_empty() {

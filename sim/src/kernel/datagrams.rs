@@ -1,6 +1,6 @@
 //! Unreliable datagrams, over UDP or an RDMA device.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -75,11 +75,46 @@ struct Socket {
     unread: VecDeque<Datagram>,
 }
 
+/// By process, and then in the order of their descriptors.
+#[derive(Clone, Default)]
+struct Sockets(Vec<Vec<(Fd, Socket)>>);
+
+impl Sockets {
+    fn of(&self, process: ProcessId) -> &[(Fd, Socket)] {
+        self.0.get(process.index()).map_or(&[], |own| own)
+    }
+
+    fn place(&self, (process, fd): (ProcessId, Fd)) -> Result<usize, usize> {
+        self.of(process).binary_search_by_key(&fd, |it| it.0)
+    }
+
+    fn get(&self, key: (ProcessId, Fd)) -> Option<&Socket> {
+        Some(&self.of(key.0)[self.place(key).ok()?].1)
+    }
+
+    fn get_mut(&mut self, key: (ProcessId, Fd)) -> Option<&mut Socket> {
+        let place = self.place(key).ok()?;
+        Some(&mut self.0[key.0.index()][place].1)
+    }
+
+    fn insert(&mut self, key: (ProcessId, Fd), socket: Socket) {
+        let place =
+            self.place(key).expect_err("clients close a descriptor before they name it again");
+        self.0.resize_with(self.0.len().max(key.0.index() + 1), || Vec::with_capacity(1));
+        self.0[key.0.index()].insert(place, (key.1, socket));
+    }
+
+    fn remove(&mut self, key: (ProcessId, Fd)) -> Option<Socket> {
+        let place = self.place(key).ok()?;
+        Some(self.0[key.0.index()].remove(place).1)
+    }
+}
+
 type ScopedSocket = (Scope, (ProcessId, Fd));
 
 #[derive(Clone, Default)]
 pub(crate) struct Datagrams {
-    sockets: BTreeMap<(ProcessId, Fd), Socket>,
+    sockets: Sockets,
     bound: FxHashMap<(HostId, DatagramAddr, bool), (ProcessId, Fd)>,
     /// The sockets of [`Datagrams::bind_at`], by port.
     scoped: FxHashMap<(HostId, u32), Vec<ScopedSocket>>,
@@ -91,7 +126,7 @@ pub(crate) struct Datagrams {
 impl Hash for Datagrams {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let Self { sockets, bound: _, scoped: _, holders: _, dice: _ } = self;
-        sockets.hash(state);
+        sockets.0.iter().enumerate().filter(|it| !it.1.is_empty()).for_each(|it| it.hash(state));
     }
 }
 
@@ -159,7 +194,7 @@ impl Datagrams {
     }
 
     pub(crate) fn close(&mut self, socket: (ProcessId, Fd)) {
-        if let Some(Socket { host, address, rdma, .. }) = self.sockets.remove(&socket) {
+        if let Some(Socket { host, address, rdma, .. }) = self.sockets.remove(socket) {
             self.bound.remove(&(host, address, rdma));
             if let Some(on_port) = self.scoped.get_mut(&(host, address.port)) {
                 on_port.retain(|it| it.1 != socket);
@@ -168,7 +203,7 @@ impl Datagrams {
     }
 
     pub(crate) fn is_open(&self, process: ProcessId, fd: Fd) -> bool {
-        self.sockets.contains_key(&(process, fd))
+        self.sockets.get((process, fd)).is_some()
     }
 
     pub(crate) fn send_to(
@@ -199,7 +234,8 @@ impl Datagrams {
     }
 
     fn address(&self, socket: (ProcessId, Fd), to: DatagramAddr, bytes: Bytes) -> Datagram {
-        let Socket { address: from, rdma, .. } = self.sockets[&socket];
+        let Socket { address: from, rdma, .. } =
+            *self.sockets.get(socket).expect("clients use only what they hold");
         Datagram { from, to, rdma, sender: socket.0, peer: self.holders.get(&to).copied(), bytes }
     }
 
@@ -210,7 +246,8 @@ impl Datagrams {
         target: (ProcessId, Fd),
         bytes: Bytes,
     ) {
-        let Socket { host, address: to, rdma, .. } = self.sockets[&target];
+        let Socket { host, address: to, rdma, .. } =
+            *self.sockets.get(target).expect("a door is open");
         let from = DatagramAddr { ip: OUTSIDE_ADDRESS, port: FIRST_PORT };
         let datagram = Datagram { from, to, rdma, sender, peer: Some(target.0), bytes };
         let after = cx.fabric.topology.network.latency.max(1);
@@ -218,7 +255,7 @@ impl Datagrams {
     }
 
     pub(crate) fn peek(&self, process: ProcessId, fd: Fd) -> Option<&Datagram> {
-        self.sockets.get(&(process, fd))?.unread.front()
+        self.sockets.get((process, fd))?.unread.front()
     }
 
     /// Takes the oldest datagram, and wakes the process again if there are more.
@@ -228,7 +265,7 @@ impl Datagrams {
         process: ProcessId,
         fd: Fd,
     ) -> Option<Datagram> {
-        let unread = &mut self.sockets.get_mut(&(process, fd))?.unread;
+        let unread = &mut self.sockets.get_mut((process, fd))?.unread;
         if unread.len() > 1 {
             cx.timeline.schedule(0, Event::Ready(Source::Datagrams(process, fd)));
         }
@@ -239,7 +276,7 @@ impl Datagrams {
         let Some((process, fd)) = self.taker(host, &datagram) else {
             return;
         };
-        let unread = &mut self.sockets.get_mut(&(process, fd)).expect("it is bound").unread;
+        let unread = &mut self.sockets.get_mut((process, fd)).expect("it is bound").unread;
         if unread.is_empty() {
             cx.timeline.schedule(0, Event::Ready(Source::Datagrams(process, fd)));
         }
@@ -249,9 +286,8 @@ impl Datagrams {
     }
 
     pub(super) fn exit(&mut self, process: ProcessId) {
-        let own = (process, Fd(0))..=(process, Fd(u32::MAX));
-        for key in self.sockets.range(own).map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.close(key);
+        while let Some(&(fd, _)) = self.sockets.of(process).last() {
+            self.close((process, fd));
         }
     }
 }

@@ -223,6 +223,10 @@ impl Listeners {
         self.at(index).state == State::Idle && dials <= self.at(index).backlog as usize + 1
     }
 
+    pub(super) fn least_backlog(&self) -> usize {
+        self.all.iter().map(|it| it.backlog as usize).min().unwrap_or(usize::MAX)
+    }
+
     /// Queues a connection, and wakes the owner if it is the first.
     pub(super) fn offer(&mut self, cx: &mut Context, index: u32, end: End) {
         let listener = &mut self.all[index as usize];

@@ -34,7 +34,7 @@ pub(crate) use self::notice::{Finding, Flow, Invalid, Misuse, Notice};
 pub(crate) use self::pipe::{FastPipe, Kind, Pipe, TurmoilPipe};
 pub(crate) use self::processes::ProcessId;
 pub(crate) use self::rdma::{Channel, QpEvent, QueuePairs};
-pub(crate) use self::slab::{End, Roster, Side};
+pub(crate) use self::slab::{End, Parties, Roster, Side};
 pub(crate) use self::tcp::{Interest, Received, Reply, Tcp};
 pub(crate) use self::timeline::{AlarmId, Event, NO_TIME, Source, Timeline};
 use crate::model::fabric::{HostId, PathMetrics, Topology};
@@ -84,6 +84,22 @@ impl<'a, P: Pipe> Kernel<'a, P> {
             Event::Ready(_) | Event::Timer(_) | Event::Alarm(_) => return Some(event),
         }
         None
+    }
+
+    /// Loads what the next so many events will need. In a large job each of them misses the cache, and
+    /// the processor can wait for many loads at once only if it is asked for them together.
+    pub(crate) fn warm(&self, events: usize) {
+        let mut sum = 0;
+        for event in self.cx.timeline.due().take(events) {
+            sum += match *event {
+                Event::SynArrives(end, _)
+                | Event::Arrive(end)
+                | Event::Ready(Source::Stream(end)) => self.tcp.touch(end),
+                Event::Ready(Source::Listener(index)) => self.tcp.touch_listener(index),
+                _ => 0,
+            };
+        }
+        std::hint::black_box(sum);
     }
 
     /// Whether what an event is about still exists. Only the client knows that of its alarms.

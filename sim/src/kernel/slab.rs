@@ -27,6 +27,10 @@ impl End {
         let side = if self.side == Side::Dialler { Side::Acceptor } else { Side::Dialler };
         Self { side, ..self }
     }
+
+    pub(crate) fn acceptor_of(end: Self) -> Self {
+        Self { side: Side::Acceptor, ..end }
+    }
 }
 
 #[derive(Clone)]
@@ -99,6 +103,12 @@ impl<T> Slab<T> {
         self.slots[end.slot as usize].value.as_mut().expect("callers check that it exists")
     }
 
+    /// Whatever holds the slot now.
+    #[inline(always)]
+    pub(super) fn in_slot_of(&self, end: End) -> Option<&T> {
+        self.slots[end.slot as usize].value.as_ref()
+    }
+
     /// Each with its dialler's end.
     pub(super) fn all(&self) -> impl Iterator<Item = (End, &T)> {
         (0..).zip(&self.slots).filter_map(|(slot, place)| {
@@ -130,6 +140,13 @@ impl Roster {
 
     pub(super) fn place(&self, end: End) -> Option<usize> {
         self.0.iter().position(|(.., own)| own.slot == end.slot)
+    }
+
+    /// The most connections that any two processes have, whoever dialled.
+    pub(crate) fn most_of_one_pair(&self) -> usize {
+        let unordered = |parties: Parties| parties.map(|(a, b)| (a.min(b), a.max(b)));
+        let count = |pair| self.0.iter().filter(|entry| unordered(entry.0) == pair).count();
+        self.0.iter().map(|entry| count(unordered(entry.0))).max().unwrap_or(0)
     }
 
     /// Its parties, and how many older connections they have.

@@ -123,6 +123,12 @@ impl Timeline {
         Some(event)
     }
 
+    /// What is still to come in this instant, in order.
+    #[inline(always)]
+    pub(super) fn due(&self) -> impl ExactSizeIterator<Item = &Event> {
+        self.clock.due().iter()
+    }
+
     /// Jumps to the next instant that has an event, unless that is after `limit`.
     pub(crate) fn advance(&mut self, limit: Micros) -> bool {
         self.clock.advance(limit)

@@ -94,6 +94,10 @@ impl Nics {
     pub(crate) fn contains(&self, nic: Nic) -> bool {
         self.0.binary_search(&nic).is_ok()
     }
+
+    pub(crate) fn has_one_of(&self, host: HostId) -> bool {
+        self.0.binary_search_by_key(&host, |nic| nic.host).is_ok()
+    }
 }
 
 #[derive(

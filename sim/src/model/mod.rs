@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use wireup_protocol::job::{Expect, RunResult, Workload};
 use wireup_protocol::pairing::{Allowed, InterfaceFilter};
 use wireup_protocol::settings::{Common, DEFAULT_TIME_LIMIT};
-use wireup_protocol::{Carrier, Rank, Shared};
+use wireup_protocol::{Carrier, Shared};
 
 use self::fabric::Topology;
 use self::faults::Fault;
@@ -34,7 +34,7 @@ pub enum Engine {
     /// turmoil-net's packet-level TCP.
     #[default]
     Turmoil,
-    /// A model of whole connections, for large jobs and long sweeps.
+    /// A model of whole connections, for large jobs and long sweeps. A large job takes it by default.
     Fast,
 }
 
@@ -153,11 +153,9 @@ impl Model {
 fn event_budget(workload: &Workload, is_program: bool) -> u64 {
     // An event costs a program a hundred times what it costs a node in Rust.
     let floor = if is_program { 200_000 } else { 5_000_000 };
-    let pairs: u64 =
-        (0..workload.size()).map(|rank| workload.peers_of(Rank(rank)).len() as u64).sum();
     let per_pair: u64 = workload.messages().iter().map(|&len| 200 + len as u64 / 4).sum();
     (20_000 * workload.phase_count() as u64 + per_pair)
-        .saturating_mul(pairs + u64::from(workload.size()))
+        .saturating_mul(workload.pair_count() + u64::from(workload.size()))
         .saturating_add(floor)
 }
 

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use wireup_protocol::Node;
 use wireup_protocol::job::RunResult;
 
-use crate::engine::{Allowance, Run, Step, Stepped, Steps};
+use crate::engine::{Allowance, Extent, Run, Step, Stepped, Steps};
 
 pub(crate) type AnyPosition<'a> = Box<dyn Position<'a> + 'a>;
 
@@ -13,6 +13,10 @@ pub(crate) type AnyPosition<'a> = Box<dyn Position<'a> + 'a>;
 pub(crate) trait Position<'a> {
     fn fork(&self) -> AnyPosition<'a>;
     fn steps(&self) -> Steps;
+    fn left(&self) -> Allowance;
+    fn knows_extents(&self) -> bool;
+    fn extent(&self, step: Step) -> Extent;
+    fn has_room(&self) -> bool;
     fn harmless_step(&self) -> Option<Step>;
     fn take(&mut self, step: Step);
     fn name(&self, step: Step) -> String;
@@ -39,6 +43,22 @@ impl<'a, N: Node + Clone + Hash + 'static> Position<'a> for Stepped<'a, 'a, N> {
 
     fn steps(&self) -> Steps {
         self.steps()
+    }
+
+    fn left(&self) -> Allowance {
+        self.left()
+    }
+
+    fn knows_extents(&self) -> bool {
+        self.knows_extents()
+    }
+
+    fn extent(&self, step: Step) -> Extent {
+        self.extent(step)
+    }
+
+    fn has_room(&self) -> bool {
+        self.has_room()
     }
 
     fn harmless_step(&self) -> Option<Step> {

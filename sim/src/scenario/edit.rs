@@ -43,6 +43,10 @@ impl Scenario {
     pub(crate) fn pinned_to(&self, seed: u64) -> Result<Self> {
         self.edited(|spec| {
             spec.seed = seed;
+            // A smaller job would otherwise go back to the other engine, where the seed means another run.
+            if self.has_outgrown_turmoil() {
+                spec.engine = Some(self.model.engine);
+            }
             spec.chaos = None;
             spec.faults.extend(self.draw_faults(seed));
         })

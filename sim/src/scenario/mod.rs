@@ -3,6 +3,7 @@
 mod builder;
 mod edit;
 mod job_file;
+mod large;
 mod observe;
 mod readers;
 mod watched;
@@ -18,6 +19,7 @@ use wireup_protocol::{Node, Rank};
 pub use self::builder::ScenarioBuilder;
 pub(crate) use self::edit::Candidate;
 pub use self::job_file::JobFile;
+pub use self::large::RunProgress;
 use crate::engine::{Standing, Stop};
 use crate::format::error::{Result, ScenarioError, Under, fail};
 use crate::format::names::Names;
@@ -96,7 +98,7 @@ impl Scenario {
         if self.spec.schedule.is_some() || self.has_programs() {
             return self;
         }
-        Arc::make_mut(&mut self.spec).engine = engine;
+        Arc::make_mut(&mut self.spec).engine = Some(engine);
         self.model.engine = engine;
         self.overrides.extend(["--engine".to_owned(), engine.to_string()]);
         self
@@ -123,7 +125,7 @@ impl Scenario {
         self.model.programs.is_some()
     }
 
-    /// Fails if the job is too large for its engine. A run of such a job ends at once, with the
+    /// Fails if the job is too large for an engine that was named. A run of such a job ends at once, with the
     /// violation `too-large`.
     pub fn must_fit_engine(&self) -> Result<()> {
         runner::must_fit_engine(&self.model)
@@ -214,7 +216,16 @@ impl Scenario {
 
     /// A run that is no part of a sweep, so that each listed fault must strike in it.
     pub(crate) fn simulate_alone(&self, seed: u64, trace: Option<Sink>) -> io::Result<RunResult> {
-        let mut result = self.simulate(seed, trace, &Heartbeat::default())?;
+        self.simulate_beating(seed, trace, &Heartbeat::default())
+    }
+
+    fn simulate_beating(
+        &self,
+        seed: u64,
+        trace: Option<Sink>,
+        heartbeat: &Heartbeat,
+    ) -> io::Result<RunResult> {
+        let mut result = self.simulate(seed, trace, heartbeat)?;
         result.require_faults();
         self.model.expect.require_marks(&mut result);
         Ok(result)
@@ -314,7 +325,11 @@ impl Scenario {
             protocols.host(&spec.programs).under("programs")?
         };
         let (model, names) = format::compile(&spec, protocol)?;
-        spec.engine = if model.programs.is_some() { Engine::default() } else { model.engine };
+        if model.programs.is_some() {
+            spec.engine = None;
+        } else if model.schedule.is_some() {
+            spec.engine = Some(model.engine);
+        }
         let changes = protocols.changes.iter().flat_map(|it| ["--set".to_owned(), it.to_string()]);
         let mut overrides: Vec<String> = changes.collect();
         match &protocols.command {

@@ -11,6 +11,7 @@ use wireup_sim::{Protocol, Protocols};
 
 use crate::datagrams::Datagrams;
 use crate::queue_pairs::QueuePairs;
+use crate::reduction::assert_alike;
 use crate::streams::Streams;
 
 const CROSSED: &str = "workload = { start_skew = '30us' }";
@@ -40,7 +41,7 @@ fn catch<N: Node<Config = String> + Clone + Hash + 'static>(bug: &str, job: &str
 
     let sound = protocols.parse(&text).unwrap();
     assert!(sound.sweep(0..100).passed, "{}", sound.sweep(0..100));
-    let searched = sound.check(&bounds).unwrap();
+    let searched = assert_alike(&sound, &bounds);
     let cut_short = (job == ASK_LOSSY).then_some(Limit::Unexplored);
     assert!(searched.unmet.is_empty() && searched.cut_short == cut_short, "{searched:#?}");
 
@@ -58,13 +59,16 @@ fn catch<N: Node<Config = String> + Clone + Hash + 'static>(bug: &str, job: &str
     let mut signs = swept.violations.keys().cloned().chain(outcomes).chain(unfinished);
     assert!(!swept.passed && signs.any(|shown| shown == sign), "{swept}");
 
-    let searched = broken.check(&bounds).unwrap();
+    // Each search of a node that never returns costs the whole wait.
+    let is_quick = sign != "unfinished";
+    let searched =
+        if is_quick { assert_alike(&broken, &bounds) } else { broken.check(&bounds).unwrap() };
     assert!(!searched.passed && !searched.complete);
     let found = searched.counterexample.unwrap();
     let shows_it = found.result.violations.iter().any(|violation| violation.name == sign);
     assert!(shows_it || found.cause.starts_with(sign), "{found:#?}");
     assert!(found.result.skipped_steps.is_empty(), "a step was skipped: {found:#?}");
-    if sign != "unfinished" {
+    if is_quick {
         let saved = protocols.parse(&found.scenario.to_toml()).unwrap();
         assert_eq!(saved.run(saved.seed()), found.result);
         assert!(!saved.check(&Bounds::default()).unwrap().unmet.is_empty());

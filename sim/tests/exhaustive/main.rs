@@ -3,6 +3,7 @@
 mod broken;
 mod datagrams;
 mod queue_pairs;
+mod reduction;
 mod search;
 mod streams;
 

@@ -6,7 +6,7 @@ use wireup_protocol::job::Outcome;
 use wireup_sim::Scenario;
 use wireup_sim::check::{Bounds, Limit};
 
-fn load(name: &str) -> Scenario {
+pub(crate) fn load(name: &str) -> Scenario {
     Scenario::load(format!("{}/../scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Link {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Links {
-    all: SmallVec<[Link; 2]>,
+    all: SmallVec<[Link; 1]>,
     /// Whether the node has run out of descriptors or ports, and so takes no spare streams.
     pub(super) frugal: bool,
 }

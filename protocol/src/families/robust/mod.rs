@@ -134,6 +134,15 @@ impl Node for Robust {
         marks
     }
 
+    /// Peers meet only in `frugal`, which takes a limit on the host, and in evicting strangers.
+    fn keeps_peers_apart(_: &Shared<Settings>) -> bool {
+        true
+    }
+
+    fn peer_of(&self, timer: &Timer) -> Option<Rank> {
+        matches!(timer.kind, RETRY | ACKNOWLEDGE | SILENCE).then(|| timer.rank())
+    }
+
     /// A faultless hello that claims a restart, and a proof made without the key.
     fn foreign_hello(_: &Shared<Settings>, from: Rank, target: &Boot) -> Bytes {
         let rail = Rail {

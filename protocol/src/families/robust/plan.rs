@@ -2,14 +2,17 @@
 //!
 //! Both ends work the plan out from the same two cards in the same order, so they agree on it.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::Transport;
 use crate::cts::devices;
 use crate::host::{Host, Interface, IpNet, RdmaKind, is_link_local};
-use crate::pairing::{Allowed, bipartite};
+use crate::pairing::{Allowed, sparse_bipartite};
 use crate::settings::{Common, Tuning};
 
 /// What a rank publishes.
@@ -115,6 +118,7 @@ impl Card {
             let loopback = Interface::loopback();
             offer(Transport::Local, tuning, &loopback, loopback.nets().take(1).collect());
         }
+        nics.shrink_to_fit();
         Self { host: host.name.clone(), stream_port: 0, cm_port: 0, nics }
     }
 
@@ -126,8 +130,9 @@ impl Card {
         if transport == Transport::Cts { self.cm_port } else { self.stream_port }
     }
 
-    fn holds(&self, ip: IpAddr) -> bool {
-        self.nics.iter().flat_map(|nic| &nic.nets).any(|net| net.addr() == ip)
+    fn addresses(&self) -> SmallVec<[Address; 4]> {
+        let nics = self.nics.iter().enumerate();
+        nics.flat_map(|(at, nic)| nic.nets.iter().map(move |&net| (at, net))).collect()
     }
 }
 
@@ -142,93 +147,136 @@ enum Promise {
     SameAddress,
 }
 
-/// Every pair of addresses that could be dialled.
+/// Two hosts with more pairs of addresses than this try only the likely ones.
+const MOST_PAIRS: usize = 4096;
+/// Those are, for each address, so many of its subnet, and the peer's first.
+const OF_ONE_SUBNET: usize = 2;
+
+/// An address, after the index of its interface in a card.
+type Address = (usize, IpNet);
+
+/// One pair of addresses of a pair of interfaces.
+struct Way {
+    nics: (usize, usize),
+    promise: Promise,
+    ips: (IpAddr, IpAddr),
+}
+
+/// The pairs of addresses that could be dialled.
 pub(super) fn candidates(lower: &Card, higher: &Card, lanes: u8) -> Vec<Candidate> {
-    let promise = |a: IpNet, b: IpNet| {
-        let (a_ip, b_ip) = (a.addr(), b.addr());
+    let ways = ways(lower, higher);
+    let by_nics = || ways.chunk_by(|a, b| a.nics == b.nics);
+    let planned = plan(lower, higher, &by_nics().map(|ways| &ways[0]).collect::<Vec<_>>());
+    let most_exclusive = planned.iter().map(|&(a, _)| lower.nics[a].exclusivity).max();
+    let mut candidates = Vec::with_capacity(ways.len());
+    for (place, way) in by_nics().flat_map(|ways| ways.iter().enumerate()) {
+        let ((a, b), planned) = (way.nics, planned.binary_search(&way.nics).is_ok());
+        let Nic { transport, exclusivity, .. } = lower.nics[a];
+        let lanes = if transport == Transport::Tcp { lanes } else { 1 };
+        candidates.extend((0..lanes).map(|lane| Candidate {
+            rail: Rail { lower: a as u16, higher: b as u16, lane, planned, transport, exclusivity },
+            lower: way.ips.0,
+            higher: way.ips.1,
+            first_choice: planned && place == 0 && Some(exclusivity) == most_exclusive,
+        }));
+    }
+    candidates
+}
+
+/// By their interfaces, and then the most promising first.
+fn ways(lower: &Card, higher: &Card) -> Vec<Way> {
+    let (own, theirs) = (lower.addresses(), higher.addresses());
+    let (own_sorted, theirs_sorted) = (by_address(&own), by_address(&theirs));
+    let holds =
+        |sorted: &[(IpAddr, usize)], ip| sorted.binary_search_by_key(&ip, |it| it.0).is_ok();
+    let one_host = lower.host == higher.host;
+    let way = |(a, b): (usize, usize)| {
+        let ((a_nic, a), (b_nic, b)) = (own[a], theirs[b]);
+        let (x, y, a_ip, b_ip) = (&lower.nics[a_nic], &higher.nics[b_nic], a.addr(), b.addr());
         let alike = |kind: fn(IpAddr) -> bool| kind(a_ip) == kind(b_ip);
-        if !(alike(|ip| ip.is_ipv4()) && alike(|ip| ip.is_loopback()) && alike(is_link_local)) {
-            return None;
-        }
-        Some(match (a.contains(&b_ip), b.contains(&a_ip)) {
-            _ if lower.host == higher.host && a_ip == b_ip => Promise::SameAddress,
-            _ if lower.host != higher.host && (higher.holds(a_ip) || lower.holds(b_ip)) => {
+        let can_meet = (x.transport != Transport::Local || one_host)
+            && (x.transport, x.fabric) == (y.transport, y.fabric)
+            && alike(|ip| ip.is_ipv4())
+            && alike(|ip| ip.is_loopback())
+            && alike(is_link_local);
+        let promise = match (a.contains(&b_ip), b.contains(&a_ip)) {
+            _ if !can_meet => return None,
+            _ if one_host && a_ip == b_ip => Promise::SameAddress,
+            _ if !one_host && (holds(&theirs_sorted, a_ip) || holds(&own_sorted, b_ip)) => {
                 Promise::Doubtful
             }
             (true, true) => Promise::SameSubnet,
             (true, false) | (false, true) => Promise::OneMaskAgrees,
             (false, false) => Promise::Routed,
-        })
+        };
+        Some(Way { nics: (a_nic, b_nic), promise, ips: (a_ip, b_ip) })
     };
-    let ways = |a: &Nic, b: &Nic| {
-        let within_reach = a.transport != Transport::Local || lower.host == higher.host;
-        let alike = within_reach && (a.transport, a.fabric) == (b.transport, b.fabric);
-        let pairs =
-            a.nets.iter().filter(|_| alike).flat_map(|&a| b.nets.iter().map(move |&b| (a, b)));
-        let mut ways: Vec<_> =
-            pairs.filter_map(|(a, b)| Some((promise(a, b)?, a.addr(), b.addr()))).collect();
-        ways.sort_by_key(|&(promise, ..)| std::cmp::Reverse(promise));
-        ways
+    let mut ways: Vec<Way> = if own.len() * theirs.len() <= MOST_PAIRS {
+        let every = (0..own.len()).flat_map(|a| (0..theirs.len()).map(move |b| (a, b)));
+        every.filter_map(way).collect()
+    } else {
+        let onward = likely(lower, &own, higher, &theirs);
+        let back = likely(higher, &theirs, lower, &own).into_iter().map(|(b, a)| (a, b));
+        onward
+            .into_iter()
+            .chain(back)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter_map(way)
+            .collect()
     };
-    let table: Vec<Vec<_>> =
-        lower.nics.iter().map(|a| higher.nics.iter().map(|b| ways(a, b)).collect()).collect();
-    let planned = plan(lower, higher, |a, b| table[a][b].first().map(|way| way.0));
+    ways.sort_by_key(|way| (way.nics, Reverse(way.promise)));
+    ways
+}
 
-    let most_exclusive = planned.iter().map(|&(a, _)| lower.nics[a].exclusivity).max();
-    let mut candidates = Vec::new();
-    for (a, row) in table.iter().enumerate() {
-        for (b, ways) in row.iter().enumerate() {
-            let planned = planned.contains(&(a, b));
-            let Nic { transport, exclusivity, .. } = lower.nics[a];
-            let lanes = if transport == Transport::Tcp { lanes } else { 1 };
-            for (place, &(_, lower, higher)) in ways.iter().enumerate() {
-                candidates.extend((0..lanes).map(|lane| {
-                    let rail = Rail {
-                        lower: a as u16,
-                        higher: b as u16,
-                        lane,
-                        planned,
-                        transport,
-                        exclusivity,
-                    };
-                    Candidate {
-                        rail,
-                        lower,
-                        higher,
-                        first_choice: planned && place == 0 && Some(exclusivity) == most_exclusive,
-                    }
-                }));
-            }
-        }
+/// Each with its index.
+fn by_address(addresses: &[Address]) -> SmallVec<[(IpAddr, usize); 4]> {
+    let mut sorted: SmallVec<_> = addresses.iter().map(|it| it.1.addr()).zip(0..).collect();
+    sorted.sort_unstable();
+    sorted
+}
+
+/// A few partners for each of one card's addresses, as indices.
+fn likely(card: &Card, own: &[Address], other: &Card, theirs: &[Address]) -> Vec<(usize, usize)> {
+    let kind = |card: &Card, (nic, net): Address| (card.nics[nic].transport, net.addr().is_ipv4());
+    let mut kinds = BTreeMap::<_, Vec<(IpAddr, usize)>>::new();
+    for (at, &address) in theirs.iter().enumerate() {
+        kinds.entry(kind(other, address)).or_default().push((address.1.addr(), at));
     }
-    candidates
+    let firsts: BTreeMap<_, usize> = kinds.iter().map(|(&kind, all)| (kind, all[0].1)).collect();
+    kinds.values_mut().for_each(|all| all.sort_unstable());
+    let mut pairs = Vec::new();
+    for (at, &address) in own.iter().enumerate() {
+        let (net, kind) = (address.1, kind(card, address));
+        let Some(all) = kinds.get(&kind) else { continue };
+        let from = all.partition_point(|it| it.0 < net.network());
+        let near = &all[from..all.partition_point(|it| it.0 <= net.broadcast())];
+        // Addresses of one subnet start at different places, so that all of them find a partner.
+        let near = (0..OF_ONE_SUBNET.min(near.len())).map(|nth| near[(at + nth) % near.len()].1);
+        pairs.extend(near.chain([firsts[&kind]]).map(|partner| (at, partner)));
+    }
+    pairs
 }
 
 /// Pairs the interfaces that share a subnet, and only then guesses at the rest. One matching
-/// over all of them would break up a good pair to make two poor ones.
-fn plan(
-    lower: &Card,
-    higher: &Card,
-    promise: impl Fn(usize, usize) -> Option<Promise>,
-) -> Vec<(usize, usize)> {
+/// over all of them would break up a good pair to make two poor ones. The result is in order.
+fn plan(lower: &Card, higher: &Card, best_ways: &[&Way]) -> Vec<(usize, usize)> {
     let mut planned: Vec<(usize, usize)> = Vec::new();
     for least in [Promise::OneMaskAgrees, Promise::Routed] {
-        let weight = |a: usize, b: usize| {
-            let free = planned.iter().all(|pair| pair.0 != a && pair.1 != b);
+        let (own, theirs): (BTreeSet<_>, BTreeSet<_>) = planned.iter().copied().unzip();
+        let edge = |&&Way { nics: (a, b), promise, .. }: &&Way| {
             let (x, y) = (&lower.nics[a], &higher.nics[b]);
             let speed = u64::from(x.bandwidth.min(y.bandwidth).min(1 << 24));
-            let promise = promise(a, b).filter(|&promise| free && promise >= least);
-            promise.map_or(0, |promise| {
-                (promise as u64) << 32 | speed << 1 | u64::from(x.name == y.name)
-            })
+            let weight = (promise as u64) << 32 | speed << 1 | u64::from(x.name == y.name);
+            (promise >= least && !own.contains(&a) && !theirs.contains(&b))
+                .then_some((a, b, weight))
         };
-        let row = |a| (0..higher.nics.len()).map(|b| weight(a, b)).collect();
-        let weights: Vec<Vec<u64>> = (0..lower.nics.len()).map(row).collect();
-        planned.extend(bipartite(&weights, true));
+        planned.extend(sparse_bipartite(best_ways.iter().filter_map(edge), true));
         if planned.len() == lower.nics.len().min(higher.nics.len()) {
             break;
         }
     }
+    planned.sort_unstable();
     planned
 }
 
@@ -255,6 +303,22 @@ mod tests {
             &["10.9.0.2/24", "10.2.0.2/24", "10.1.0.2/24"],
         );
         assert_eq!(plan, "10.1.0.1-10.1.0.2, 10.2.0.1-10.2.0.2");
+    }
+
+    #[test]
+    fn many_interfaces_all_get_a_rail_among_few_candidates() {
+        let card = |name: &str, net: &dyn Fn(usize) -> String| {
+            let nets: Vec<String> = (0..200).map(net).collect();
+            let host = host(&nets.iter().map(String::as_str).collect::<Vec<_>>());
+            Card { host: name.into(), ..Card::new(&[Transport::Tcp], &host, &Common::default()) }
+        };
+        for length in [24, 8] {
+            let lower = card("a", &|nth| format!("10.0.{nth}.1/{length}"));
+            let higher = card("b", &|nth| format!("10.0.{}.2/{length}", 199 - nth));
+            let all = candidates(&lower, &higher, 1);
+            assert_eq!(all.iter().filter(|it| it.first_choice).count(), 200);
+            assert!(all.len() <= 6 * 200, "{}", all.len());
+        }
     }
 
     #[test]

@@ -143,8 +143,12 @@ impl Search {
         let hopeful = |pair: &Pair| {
             self.round < if pair.first_choice { SPARE_ROUNDS } else { MAKESHIFT_ROUNDS }
         };
+        // Most dials are still wanted, so looking at those first spares asking about every pair.
+        let dialled = self.pairs.iter().filter(|pair| pair.dial.is_some());
         !links.any_works()
-            || self.pairs.iter().any(|pair| hopeful(pair) && links.have_room_for(pair.rail))
+            || dialled
+                .chain(&self.pairs)
+                .any(|pair| hopeful(pair) && links.have_room_for(pair.rail))
     }
 
     /// Ends a round and says how long to rest: doubling, up to a second while there is no link.

@@ -19,6 +19,8 @@ const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for unproved connections, on top of [`DIALS_PER_PEER`] for each rank.
 const SPARE_ROOM: usize = 64;
 const DIALS_PER_PEER: usize = 4;
+/// The age of so few is not kept, so that the order in which peers dial leaves no trace.
+const AGELESS: usize = 32;
 /// Eight tries find a dead path in half a second, where Linux's own take 4 to 17 s.
 const ACK_TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
 
@@ -252,6 +254,9 @@ impl Streams {
         }
         self.track(handshake, handle, channel);
         self.unproved.push_back(handle);
+        if self.unproved.len() <= AGELESS && self.room >= 2 * AGELESS {
+            self.unproved.make_contiguous().sort_unstable();
+        }
         out.set_timer(STRANGER.of(handle.token()), STRANGER_TIMEOUT);
     }
 

@@ -6,6 +6,7 @@
 //! A segment or datagram arrives and is read in one step, since a process cannot tell one that is
 //! on its way from one that waits for it. Where it could, there is a step for that too.
 
+mod extent;
 mod fingerprint;
 mod names;
 mod replay;
@@ -15,6 +16,8 @@ mod view;
 use wireup_protocol::Node;
 use wireup_protocol::job::RunResult;
 
+pub(crate) use self::extent::Extent;
+pub(super) use self::extent::numbers_dials_by_peer;
 pub(crate) use self::names::fault_name;
 pub(crate) use self::replay::replay;
 pub(crate) use self::steps::{Allowance, Step, Steps};
@@ -61,9 +64,27 @@ impl<'a, 't, N: Node> Stepped<'a, 't, N> {
         View(&self.world)
     }
 
-    /// Those that must come are first, oldest first. There are none once the job has ended.
+    /// Those that must come are first, oldest first. None must once the job has ended.
     pub(crate) fn steps(&self) -> Steps {
         steps::list(self.view(), self.left)
+    }
+
+    pub(crate) fn left(&self) -> Allowance {
+        self.left
+    }
+
+    /// Whether [`Self::extent`] can be trusted in this job, as long as [`Self::has_room`].
+    pub(crate) fn knows_extents(&self) -> bool {
+        extent::can_be_told::<N>(self.world.ranks.config(), self.world.site.model)
+    }
+
+    pub(crate) fn extent(&self, step: Step) -> Extent {
+        extent::of_step(self.view(), step)
+    }
+
+    /// Whether the pairs cannot crowd each other out, however their steps are interleaved.
+    pub(crate) fn has_room(&self) -> bool {
+        extent::has_room(self.view())
     }
 
     /// A step that nothing is gained by putting off.
@@ -95,7 +116,7 @@ impl<'a, 't, N: Node> Stepped<'a, 't, N> {
 
     /// Takes the oldest step that must come, until the job has ended.
     pub(crate) fn play_out(&mut self) {
-        while let Some(&step) = self.steps().first() {
+        while let Some(&step) = self.steps().first().filter(|step| step.must_come()) {
             self.take(step);
         }
     }

@@ -68,21 +68,28 @@ pub(super) fn list<N: Node>(view: View<N>, left: Allowance) -> Steps {
     let has_settled = view.0.ranks.verdict().is_done()
         && site.kernel.cx.timeline.has_settled()
         && !agenda.iter().any(is_due);
-    if view.0.ranks.is_cut_short() || has_settled {
+    if view.0.ranks.is_cut_short() {
         return steps;
     }
     let is_ready =
         |&place: &usize| agenda[place].0 <= site.now() && !view.waits_its_turn(view.event(place));
-    steps.extend((0..agenda.len()).filter(is_ready).map(Step::Happen));
-    if steps.is_empty() {
-        if agenda.iter().all(|(due, _)| *due > site.model.time_limit()) {
-            return steps;
+    if !has_settled {
+        steps.extend((0..agenda.len()).filter(is_ready).map(Step::Happen));
+        if steps.is_empty() && agenda.iter().any(|(due, _)| *due <= site.model.time_limit()) {
+            steps.push(Step::Wait);
         }
-        steps.push(Step::Wait);
+    }
+    // A mishap may befall one pair after its last step, while another is busy. So that it does not
+    // matter which pair finishes last, it may also come just after the last step of all.
+    let has_ended = steps.is_empty();
+    if has_ended && site.model.size() <= 2 {
+        return steps;
     }
     for place in 0..agenda.len() {
-        add_variations(view, left, place, &mut steps);
-        add_mishaps(view, left, place, &mut steps);
+        if !has_ended || matches!(view.event(place), Event::Timer(_)) {
+            add_variations(view, left, place, &mut steps);
+            add_mishaps(view, left, place, &mut steps);
+        }
     }
     if left.faults > 0 {
         let can_be_called = |&index: &usize| {

@@ -194,6 +194,12 @@ impl Pipe for FastPipe {
     }
 
     #[inline]
+    fn touch(&self, end: End) -> usize {
+        let of_end = |own: &Socket| self.pieces.front(own.unread).map_or(0, Bytes::len);
+        self.ends.get(end.slot as usize).map_or(0, |ends| ends.iter().map(of_end).sum())
+    }
+
+    #[inline]
     fn egress(&mut self, sent: &mut Vec<(End, Segment<Bytes>)>) {
         if !self.signals.is_empty() {
             std::mem::swap(sent, &mut self.signals);

@@ -72,6 +72,11 @@ pub(crate) trait Pipe {
     /// Destroys an end and what it holds, and sends nothing.
     fn abort(&mut self, end: End);
 
+    /// Reads what it keeps of a connection into the cache, and returns a number that means nothing.
+    fn touch(&self, _end: End) -> usize {
+        0
+    }
+
     /// Fills an empty list with the segments sent since the last call, each with the end that sent it.
     fn egress(&mut self, sent: &mut Vec<(End, Segment<Self::Body>)>);
 }

@@ -316,6 +316,10 @@ impl QueuePairs {
         self.pairs.roster(QueuePair::parties)
     }
 
+    pub(crate) fn parties(&self, end: End) -> super::Parties {
+        self.pairs.of(end).parties()
+    }
+
     pub(super) fn hash_all(&self, roster: &Roster, state: &mut impl Hasher) {
         let Self { pairs, listeners, descriptors: _, in_use: _ } = self;
         listeners.hash_all(None, state);

@@ -99,6 +99,11 @@ impl Connection {
     fn find_metrics(&mut self, fabric: &mut Fabric, side: Side) -> Option<MetricsId> {
         let metrics = if self.is_from_outside() {
             Some(fabric.base_metrics())
+        } else if let Some(direct) =
+            fabric.direct(self.ends[0].host, Some(self.from.ip), self.to.ip)
+            && (direct.host, direct.source) == (self.ends[1].host, self.seen_from)
+        {
+            Some(direct.metrics)
         } else {
             let path = self.path(fabric, side).ok();
             path.map(|path| fabric.metrics(&path, self.peer_mtu(fabric, side)))

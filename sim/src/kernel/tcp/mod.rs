@@ -432,6 +432,24 @@ impl<P: Pipe> Tcp<P> {
         self.connections.exists(end)
     }
 
+    /// Reads from each part of a connection, and returns a number that means nothing.
+    #[inline]
+    pub(super) fn touch(&self, end: End) -> usize {
+        let Some(connection) = self.connections.in_slot_of(end) else { return 0 };
+        let of_end = |own: &TcpEnd| {
+            let first = self.segments.front(own.out.queue);
+            usize::from(own.is_woken) + own.out.backlog + first.map_or(0, |it| it.0 as usize & 1)
+        };
+        let ends: usize = connection.ends.iter().map(of_end).sum();
+        ends + usize::from(connection.to.port)
+            + usize::from(connection.syns_sent)
+            + self.pipe.touch(end)
+    }
+
+    pub(super) fn touch_listener(&self, index: u32) -> usize {
+        self.listeners.next_to_accept(index).map_or(0, |end| self.touch(end))
+    }
+
     pub(super) fn retry_starved_accepts(&mut self, cx: &mut Context, process: ProcessId) {
         self.listeners.retry_starved(cx, process);
     }

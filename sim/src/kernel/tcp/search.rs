@@ -6,12 +6,20 @@ use super::Tcp;
 use super::connection::Connection;
 use super::end::State;
 use crate::kernel::pipe::{FastPipe, Kind, Pipe};
-use crate::kernel::{Context, End, ProcessId, Roster};
+use crate::kernel::{Context, End, Parties, ProcessId, Roster};
 use crate::model::fabric::{HostId, PathMetrics};
 
 impl<P: Pipe> Tcp<P> {
     pub(in crate::kernel) fn roster(&self) -> Roster {
         self.connections.roster(Connection::parties)
+    }
+
+    pub(crate) fn parties(&self, end: End) -> Parties {
+        self.connections.of(end).parties()
+    }
+
+    pub(crate) fn least_backlog(&self) -> usize {
+        self.listeners.least_backlog()
     }
 
     /// Whose end it is, or will be once it is accepted.

@@ -1,22 +1,24 @@
-//! A short cut through routing for the commonest case: two hosts on one plain subnet, and no fault.
+//! A short cut through routing for the commonest case: two hosts on one plain subnet, and no fault
+//! that could stop a packet at either.
 //!
 //! Debug builds hold every answer to that of the full rules.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use wireup_protocol::host::{IpNet, Route, Table};
 
 use super::{Fabric, HostId, Nic, Packet, PathMetrics, State, Topology};
+use crate::model::faults::Condition;
 
 /// Addresses that reach each other directly, and whose paths are all alike.
 #[derive(Debug, Default)]
 pub(super) struct Lans {
-    /// Each address's host and LAN.
-    members: FxHashMap<u32, (HostId, u32)>,
-    /// Each host's LANs, with its address on each.
-    by_host: Vec<SmallVec<[(u32, IpAddr); 1]>>,
+    /// Each address's interface and LAN.
+    members: FxHashMap<u32, (Nic, u32)>,
+    /// Each host's LANs, with the index of its interface and its address on each.
+    by_host: Vec<SmallVec<[(u32, u32, Ipv4Addr); 1]>>,
     /// In Mb/s, by LAN.
     speeds: Vec<u32>,
 }
@@ -46,8 +48,8 @@ impl Lans {
                         lans.speeds.push(interface.speed);
                         lans.speeds.len() as u32 - 1
                     });
-                    lans.members.insert(address.to_bits(), (host, lan));
-                    own.push((lan, net.addr()));
+                    lans.members.insert(address.to_bits(), (nic, lan));
+                    own.push((lan, index, address));
                 }
             }
             lans.by_host.push(own);
@@ -73,20 +75,42 @@ fn is_plain(topology: &Topology, nic: Nic, net: IpNet) -> bool {
         && topology.network.switch_mtu.is_none_or(|mtu| interface.mtu <= mtu)
 }
 
+/// A fault on any interface of a host counts, since one interface may answer ARP for another.
+fn may_stop(condition: &Condition, hosts: [HostId; 2]) -> bool {
+    match condition {
+        Condition::LinkDown(nics) | Condition::Firewall(nics, _) | Condition::Nat(nics, _) => {
+            hosts.into_iter().any(|host| nics.has_one_of(host))
+        }
+        Condition::Partition { groups, .. } => {
+            let [a, b] =
+                hosts.map(|host| groups.iter().position(|it| it.binary_search(&host).is_ok()));
+            a.zip(b).is_some_and(|(a, b)| a != b)
+        }
+        Condition::Impair(..) => false,
+    }
+}
+
 impl Fabric<'_> {
     /// `from` is the source that the dialler has bound, if any.
     #[inline]
     pub(crate) fn direct(&self, own: HostId, from: Option<IpAddr>, to: IpAddr) -> Option<Direct> {
-        let (lans, IpAddr::V4(address), []) = (&self.topology.lans, to, &self.conditions[..])
-        else {
-            return None;
-        };
-        let &(host, lan) = lans.members.get(&address.to_bits()).filter(|(host, _)| *host != own)?;
-        let &(_, source) = lans.by_host[own.index()]
+        let (lans, IpAddr::V4(address)) = (&self.topology.lans, to) else { return None };
+        let &(nic, lan) =
+            lans.members.get(&address.to_bits()).filter(|(nic, _)| nic.host != own)?;
+        let &(_, index, source) = lans.by_host[own.index()]
             .iter()
-            .find(|(own, source)| *own == lan && from.is_none_or(|from| from == *source))?;
-        let direct =
-            Direct { source, host, metrics: self.base_metrics().at(lans.speeds[lan as usize]) };
+            .find(|(own, _, source)| *own == lan && from.is_none_or(|from| from == *source))?;
+        let (host, mut metrics) = (nic.host, self.base_metrics().at(lans.speeds[lan as usize]));
+        if !self.conditions.is_empty() {
+            if self.conditions().any(|condition| may_stop(condition, [own, host])) {
+                return None;
+            }
+            let nics = [Nic { host: own, index }, nic];
+            self.impair(&mut metrics, |on| {
+                on.is_none_or(|on| nics.iter().any(|&it| on.contains(it)))
+            });
+        }
+        let direct = Direct { source: source.into(), host, metrics };
         debug_assert!(self.agrees(own, direct.source, (host, to), direct.metrics));
         debug_assert!(self.agrees(host, to, (own, direct.source), direct.metrics));
         Some(direct)

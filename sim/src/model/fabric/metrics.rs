@@ -6,7 +6,7 @@ use wireup_protocol::host::Routed;
 
 use super::{Fabric, HostId, Obstacle, Packet, Path};
 use crate::dice::Dice;
-use crate::model::faults::{Condition, Impairment};
+use crate::model::faults::{Condition, Impairment, Nics};
 use crate::model::time::Micros;
 
 /// IPv4 and TCP headers with time stamps.
@@ -135,10 +135,18 @@ impl Fabric<'_> {
         if let Some(Obstacle::TooLarge { limit, .. }) = self.black_hole(path, peer_mtu) {
             metrics.largest_payload = limit - HEADERS;
         }
+        self.impair(&mut metrics, |on| {
+            on.map_or(!path.is_local(), |on| nics().any(|nic| on.contains(nic)))
+        });
+        metrics
+    }
+
+    /// Adds the faults that slow, lose or repeat packets. `meets` is given each one's interfaces.
+    pub(super) fn impair(&self, metrics: &mut PathMetrics, meets: impl Fn(Option<&Nics>) -> bool) {
         let either = |a: f32, b: f32| a + b - a * b;
         for condition in self.conditions() {
             let Condition::Impair(on, impairment) = condition else { continue };
-            if on.as_ref().map_or(!path.is_local(), |on| nics().any(|nic| on.contains(nic))) {
+            if meets(on.as_ref()) {
                 metrics.certain.delayed |= matches!(impairment, Impairment::Delay(_));
                 metrics.certain.duplicated |= !self.by_chance;
                 metrics.certain.reordered |= !self.by_chance;
@@ -158,7 +166,6 @@ impl Fabric<'_> {
                 }
             }
         }
-        metrics
     }
 
     /// Each end announces a segment size from the MTU of its own route to the other.

@@ -2,7 +2,7 @@
 //!
 //! Its question is [`Fabric::route`]: which [`Path`] does this [`Packet`] take, or which
 //! [`Obstacle`] stops it? [`Fabric::metrics`] then sums a path up as delay, loss and size.
-//! [`Fabric::direct`] answers both at once for a healthy network.
+//! [`Fabric::direct`] answers both at once for most paths of most networks.
 
 mod blame;
 mod cause;

@@ -7,7 +7,7 @@ use super::grade::{Quality, is_private};
 use super::scheme::{Matching, Scheme, TcpQuirks};
 use crate::Shared;
 use crate::families::ompi::mca::{Btl, Mca};
-use crate::host::{Host, IpNet, Query, Routed};
+use crate::host::{Host, IpNet, Query, Refusal, Routed};
 use crate::pairing::{Pair, Published};
 use crate::pairing::{bipartite, greedy, permutation};
 use crate::selection::Figures;
@@ -167,15 +167,20 @@ impl Modules {
     }
 
     fn match_modules(&self, peer: &[Published], peer_is_lower: bool) -> Vec<Option<IpAddr>> {
-        let weigh = |module: &Module, peer: &Published| {
+        // Unless routing heeds the source, one lookup serves every module.
+        let is_alike = !self.host.routes_by_source();
+        let route = |peer: &Published| is_alike.then(|| self.host.route(&Query::to(peer.ip)));
+        let routes: Vec<_> = peer.iter().map(route).collect();
+        let weigh = |module: &Module, (peer, known): (&Published, &Option<_>)| {
             let (slower, gap) =
                 (module.bandwidth.min(peer.bandwidth), module.bandwidth.abs_diff(peer.bandwidth));
             let bandwidth = f64::from(slower) + 1.0 / (1.0 + f64::from(gap));
             let own = (module.interface, module.net);
-            (f64::from(reachability(self.quirks.matching, &self.host, &self.mca, own, peer.ip))
+            let matching = self.quirks.matching;
+            (f64::from(grade_way(matching, &self.host, &self.mca, own, (peer.ip, *known)))
                 * bandwidth) as u64
         };
-        let row = |module| peer.iter().map(|peer| weigh(module, peer)).collect();
+        let row = |module| peer.iter().zip(&routes).map(|peer| weigh(module, peer)).collect();
         let weights: Vec<Vec<u64>> = self.modules.iter().map(row).collect();
         let mut targets = vec![None; self.modules.len()];
         for (module, at) in bipartite(&weights, peer_is_lower) {
@@ -195,8 +200,19 @@ pub(crate) fn reachability(
     matching: Matching,
     host: &Host,
     mca: &Mca,
-    (interface, net): (usize, IpNet),
+    own: (usize, IpNet),
     peer: IpAddr,
+) -> u32 {
+    grade_way(matching, host, mca, own, (peer, None))
+}
+
+/// The peer's address comes with the route to it, if that is known.
+fn grade_way(
+    matching: Matching,
+    host: &Host,
+    mca: &Mca,
+    (interface, net): (usize, IpNet),
+    (peer, known): (IpAddr, Option<Result<Routed, Refusal>>),
 ) -> u32 {
     let own = net.addr();
     if own.is_ipv4() != peer.is_ipv4() {
@@ -206,12 +222,17 @@ pub(crate) fn reachability(
         if mixed { 0 } else { [0, 50, 80, 90, 100][Quality::of(net, peer, mca) as usize] }
     } else if own == peer && own.is_ipv4() {
         100
-    } else if host.holder_of(peer).is_some() {
-        // The kernel's route to a local address leaves by loopback.
-        if own.is_loopback() { 100 } else { 0 }
     } else {
-        let hop = host.route(&Query::to(peer).from(own)).ok().and_then(Routed::hop);
-        match hop.filter(|hop| hop.interface == interface && !is_truncated(host, interface)) {
+        let route = known.unwrap_or_else(|| host.route(&Query::to(peer).from(own)));
+        if matches!(route, Ok(Routed::Local)) && host.holder_of(peer).is_some() {
+            // The kernel's route to a local address leaves by loopback.
+            return if own.is_loopback() { 100 } else { 0 };
+        }
+        match route
+            .ok()
+            .and_then(Routed::hop)
+            .filter(|hop| hop.interface == interface && !is_truncated(host, interface))
+        {
             // It looks only for a gateway of the route's own family.
             Some(hop) if hop.via.is_none_or(|via| via.is_ipv4() != peer.is_ipv4()) => 100,
             Some(_) => 50,
