@@ -10,6 +10,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// A layer to a line, the lowest first. A module imports only from the lines above its own.
 const SIM: &[&str] = &[
     "dice digest memory watchdog",
+    "held",
     "model",
     "format trace",
     "kernel",

@@ -32,6 +32,7 @@ mod digest;
 mod engine;
 mod external;
 mod format;
+mod held;
 mod kernel;
 mod model;
 mod protocols;

@@ -7,8 +7,6 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::findings::Witness;
 use super::graph::StateId;
 use super::memory::MemoryBudget;
@@ -82,18 +80,32 @@ impl Pool {
 
     fn explore(&self, space: &Space, bounds: &Bounds, memory: &mut MemoryBudget, first: Waiting) {
         let mut stack = vec![first];
-        let mut reached = Vec::new();
+        let mut targets = Vec::new();
         for count in 1.. {
             let Some(Waiting { state, depth, place }) = stack.pop() else { return };
             if place.position.violation_count() > 0 || place.has_ended() {
                 self.judge(space, state, &place);
             }
             let moves = space.moves(&place);
-            // The last move needs no copy.
-            let forks: SmallVec<[Place; 8]> = moves.iter().skip(1).map(|_| place.fork()).collect();
-            for (mut place, &next) in forks.into_iter().chain([place]).zip(&moves) {
+            let mut from = Some(place);
+            for (nth, &next) in (0..).zip(&moves) {
+                // The last move needs no copy.
+                let is_last = nth as usize + 1 == moves.len();
+                let place = if is_last { from.take() } else { from.as_ref().map(Place::fork) };
+                let mut place = place.expect("only the last move takes it");
                 space.advance(&mut place, next, |_, _| {});
-                reached.push((place.fingerprint(), place, None));
+                let fingerprint = place.fingerprint();
+                let mut work = self.lock();
+                if work.is_over() {
+                    return;
+                }
+                let (id, is_new) =
+                    work.record.growing_graph().find_or_add((state, nth), fingerprint);
+                drop(work);
+                targets.push(id);
+                if is_new {
+                    stack.push(Waiting { state: id, depth: depth + 1, place });
+                }
             }
 
             let mut work = self.lock();
@@ -103,10 +115,7 @@ impl Pool {
             }
             work.record.fallback = space.fallback();
             let graph = work.record.growing_graph();
-            for (nth, (fingerprint, _, new)) in (0..).zip(&mut reached) {
-                let (id, is_new) = graph.add((state, nth), *fingerprint);
-                *new = is_new.then_some(id);
-            }
+            (0..).zip(targets.drain(..)).for_each(|(nth, id)| graph.add_target((state, nth), id));
             if count % LOOK_EVERY == 0
                 && !memory.has_room_for(graph.bytes_needed_soon(4 * LOOK_EVERY))
             {
@@ -118,9 +127,6 @@ impl Pool {
                 work.shared.push(stack.remove(0).state);
                 self.has_changed.notify_one();
             }
-            drop(work);
-            let new = reached.drain(..).filter_map(|(_, place, new)| Some((new?, place)));
-            stack.extend(new.map(|(state, place)| Waiting { state, depth: depth + 1, place }));
         }
     }
 

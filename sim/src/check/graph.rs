@@ -57,16 +57,27 @@ impl Graph {
     /// Returns the state that the edge leads to, and whether it is new. The edges of one state come
     /// in order, with none between them.
     pub(super) fn add(&mut self, edge: Edge, fingerprint: u64) -> (StateId, bool) {
-        let end = u32::try_from(self.targets.len() + 1).expect("memory runs out before that");
-        self.spans[edge.0 as usize] = end - edge.1 - 1..end;
+        let (id, is_new) = self.find_or_add(edge, fingerprint);
+        self.add_target(edge, id);
+        (id, is_new)
+    }
+
+    /// The first half of [`Self::add`], for which the edges may come in any order.
+    pub(super) fn find_or_add(&mut self, edge: Edge, fingerprint: u64) -> (StateId, bool) {
         let (id, is_new) = match self.ids.entry(fingerprint) {
             Entry::Occupied(known) => (*known.get(), false),
             Entry::Vacant(place) => (*place.insert(self.parents.len() as StateId), true),
         };
         self.parents.extend(is_new.then_some(edge));
         self.spans.extend(is_new.then_some(0..0));
-        self.targets.push(id);
         (id, is_new)
+    }
+
+    /// The second half.
+    pub(super) fn add_target(&mut self, edge: Edge, target: StateId) {
+        self.targets.push(target);
+        let end = u32::try_from(self.targets.len()).expect("memory runs out before that");
+        self.spans[edge.0 as usize] = end - edge.1 - 1..end;
     }
 
     /// Where each of a state's steps leads; nothing if the search never got to it.

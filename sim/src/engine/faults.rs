@@ -7,6 +7,7 @@ use wireup_protocol::Rank;
 use wireup_protocol::job::FaultReport;
 
 use super::Census;
+use crate::held::Held;
 use crate::model::faults::{self, Effect, Fault, Milestone};
 use crate::model::time::Micros;
 
@@ -20,8 +21,8 @@ pub(super) enum Stage {
 #[derive(Clone)]
 pub(super) struct ActiveFaults<'a> {
     faults: &'a [Fault],
-    stages: Vec<Stage>,
-    struck_at: Vec<Option<Micros>>,
+    stages: Held<Vec<Stage>>,
+    struck_at: Held<Vec<Option<Micros>>>,
     /// The faults that follow an event, each with how often that has happened.
     anchored: Vec<(usize, u32)>,
     /// The faults that are due, and wait for a rank to start or to listen.
@@ -31,11 +32,14 @@ pub(super) struct ActiveFaults<'a> {
 
 impl<'a> ActiveFaults<'a> {
     pub(super) fn new(faults: &'a [Fault], census: Option<&'a Census>) -> Self {
-        let anchored = faults.iter().enumerate().filter(|(_, fault)| fault.after.is_some());
+        let anchored = faults
+            .iter()
+            .enumerate()
+            .filter(|(_, fault)| fault.after.is_some_and(|it| it.event != Milestone::Step));
         Self {
             faults,
-            stages: vec![Stage::Pending; faults.len()],
-            struck_at: vec![None; faults.len()],
+            stages: vec![Stage::Pending; faults.len()].into(),
+            struck_at: vec![None; faults.len()].into(),
             anchored: anchored.map(|(index, _)| (index, 0)).collect(),
             waiting: BTreeMap::new(),
             census,
@@ -161,7 +165,7 @@ impl<'a> ActiveFaults<'a> {
 
     pub(super) fn reports(&self) -> Vec<FaultReport> {
         let mut reports = faults::reports(self.faults);
-        for (report, struck_at) in reports.iter_mut().zip(&self.struck_at) {
+        for (report, struck_at) in reports.iter_mut().zip(self.struck_at.iter()) {
             report.struck_at_ns = struck_at.map(|at| at * 1000);
         }
         reports
@@ -173,7 +177,7 @@ impl<'a> ActiveFaults<'a> {
         for index in (0..faults.len()).filter(|&index| !self.is_on_call(index)) {
             stages[index].hash(state);
         }
-        for &(index, seen) in anchored.iter().filter(|(index, _)| !self.is_on_call(*index)) {
+        for &(index, seen) in anchored {
             if let Some(anchor) = faults[index].after.filter(|anchor| seen < anchor.nth) {
                 let time_left = (anchor.by != Micros::MAX).then(|| anchor.by.checked_sub(now));
                 (index, seen, time_left).hash(state);

@@ -32,6 +32,10 @@ impl Exchange {
         }
     }
 
+    pub(super) fn card<T>(&self, rank: Rank) -> Input<T> {
+        Input::Got { rank, card: self.cards[rank.index()].clone() }
+    }
+
     #[inline(never)]
     pub(super) fn serve<T, P: Pipe>(
         &mut self,
@@ -42,9 +46,7 @@ impl Exchange {
     ) {
         match request {
             ExchangeRequest::Put { card } => self.cards[rank.index()] = card,
-            ExchangeRequest::Get { rank } => {
-                mail.inputs.push_back(Input::Got { rank, card: self.cards[rank.index()].clone() })
-            }
+            ExchangeRequest::Get { rank } => mail.inputs.push_back(self.card(rank)),
             ExchangeRequest::Fence => {
                 let leaving = self.fences.enter(rank);
                 self.let_go(site, leaving);

@@ -7,7 +7,6 @@ mod client;
 mod ending;
 mod faults;
 mod fences;
-mod held;
 pub mod hosting;
 mod launcher;
 mod notes;
@@ -33,6 +32,7 @@ use self::site::Site;
 pub use self::standing::{RankState, Standing};
 pub(crate) use self::stepping::{Allowance, Extent, Step, Stepped, Steps, fault_name, replay};
 use self::strangers::Strangers;
+use crate::held::Held;
 pub(crate) use crate::kernel::NO_TIME;
 use crate::kernel::{Choices, Event, Kernel, Misuse, Notice, Pipe, ProcessId};
 use crate::model::Model;
@@ -69,7 +69,7 @@ pub(crate) struct World<'a, 't, N: Node, P: Pipe> {
     site: Site<'a, 't, N::Timer, P>,
     ranks: Ranks<'a, N>,
     strangers: Strangers,
-    notes: Notes,
+    notes: Held<Notes>,
     last_activity: Micros,
 }
 
@@ -97,7 +97,7 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
         let mut site = Site::new(model, kernel, faults, Trace::new(seed, trace));
         let starts = site.arm_faults();
         let ranks = Ranks::new(config, heartbeat, &mut site, starts);
-        Self { site, ranks, strangers, notes: Notes::default(), last_activity: 0 }
+        Self { site, ranks, strangers, notes: Held::default(), last_activity: 0 }
     }
 
     /// Returns how long the job took.
@@ -114,7 +114,7 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
             if is_large {
                 if cold_in == 0 {
                     cold_in = WARMED;
-                    self.site.kernel.warm(WARMED);
+                    self.warm();
                 }
                 cold_in -= 1;
             }
@@ -141,6 +141,23 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
             None if timeline.waiting().any(|event| self.site.is_live(event)) => limit,
             None => self.last_activity,
         }
+    }
+
+    /// Loads what the next events will need. In a large job each of them misses the cache, and the
+    /// processor can wait for many loads at once only if it is asked for them together.
+    #[inline(never)]
+    fn warm(&self) {
+        let Site { kernel, alarms, .. } = &self.site;
+        let next = || kernel.cx.timeline.due().take(WARMED);
+        let mut sum = next().map(|event| kernel.touch(event)).fold(0, usize::wrapping_add);
+        for event in next() {
+            let (rank, fd) = match kernel.next_to_act(event) {
+                Some((process, fd)) => (self.site.rank(process), fd),
+                None => (alarms.of(event).and_then(Alarm::rank), None),
+            };
+            sum ^= rank.map_or(0, |rank| self.ranks.touch(rank, fd));
+        }
+        std::hint::black_box(sum);
     }
 
     /// Puts what the sockets have sent on the wire.
@@ -268,7 +285,7 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
                 let is_listed = |owner: &&ProcessId| ranks.contains(&rank_of(**owner));
                 owners.iter().flatten().filter(is_listed).count() >= ranks.len().min(2)
             }),
-            Effect::Pause(rank) => self.ranks.pause(rank),
+            Effect::Pause(rank) => self.ranks.pause(site, rank),
             Effect::Crash { rank, restart_after, silent } => {
                 self.ranks.crash(site, rank, index, restart_after, silent)
             }

@@ -6,7 +6,7 @@ use wireup_protocol::job::RankHost;
 use wireup_protocol::{Input, Node, Rank};
 
 use super::client::Client;
-use super::held::Held;
+use crate::held::Held;
 use crate::kernel::{AlarmId, Event};
 use crate::model::time::Micros;
 
@@ -35,7 +35,7 @@ pub(super) struct Process<N: Node> {
     pub(super) blocked: Option<VecDeque<Input<N::Timer>>>,
     /// What has come for it while it was paused or blocked.
     pub(super) deferred: Vec<Event>,
-    pub(super) timers: BTreeMap<N::Timer, AlarmId>,
+    pub(super) timers: Held<BTreeMap<N::Timer, AlarmId>>,
     pub(super) inputs_handled: u64,
 }
 
@@ -49,13 +49,13 @@ impl<N: Node> Process<N> {
             pauses: 0,
             blocked: None,
             deferred: Vec::new(),
-            timers: BTreeMap::new(),
+            timers: Held::default(),
             inputs_handled: 0,
         }
     }
 
     #[inline]
     pub(super) fn host(&self) -> Option<&RankHost<N>> {
-        if let Life::Running(host) = &self.life { Some(host.get()) } else { None }
+        if let Life::Running(host) = &self.life { Some(host) } else { None }
     }
 }

@@ -6,17 +6,17 @@ use bytes::Bytes;
 use wireup_protocol::job::{
     Credits, ExchangeRequest, Key, Mailbox, RankHost, Report, Request, Turn, Verdict,
 };
-use wireup_protocol::{Boot, Input, Invariant, Link, Node, Output, Rank, Reason};
+use wireup_protocol::{Boot, Input, Invariant, Link, Node, Output, Rank, Reason, StreamId};
 
 use super::alarms::Alarm;
 use super::client::{Client, Door};
-use super::held::Held;
 use super::launcher::{Exchange, tell_secret};
 use super::process::{Life, Process};
 use super::process_of;
 use super::site::Site;
 use super::stepping::numbers_dials_by_peer;
-use crate::kernel::{Event, Pipe, Source};
+use crate::held::Held;
+use crate::kernel::{Event, Fd, Pipe, Source};
 use crate::model::faults::Milestone;
 use crate::model::time::{Micros, micros};
 use crate::watchdog::{Heartbeat, Panic};
@@ -25,8 +25,8 @@ pub(super) struct Ranks<'a, N: Node> {
     config: &'a N::Config,
     heartbeat: &'a Heartbeat,
     processes: Vec<Process<N>>,
-    exchange: Exchange,
-    verdict: Verdict,
+    exchange: Held<Exchange>,
+    verdict: Held<Verdict>,
     /// The protocol's own invariants that still hold. Each is reported once, since it mostly stays broken.
     unbroken: Vec<Invariant<N>>,
     mail: Mailbox<N::Timer>,
@@ -72,8 +72,8 @@ impl<'a, N: Node> Ranks<'a, N> {
             config,
             heartbeat,
             processes,
-            exchange: Exchange::new(size),
-            verdict: Verdict::new(&site.model.workload),
+            exchange: Exchange::new(size).into(),
+            verdict: Verdict::new(&site.model.workload).into(),
             unbroken: N::invariants(),
             mail: Mailbox { outputs: Vec::with_capacity(size.min(64)), ..Mailbox::default() },
             budget: site.model.event_budget,
@@ -93,17 +93,17 @@ impl<'a, N: Node> Ranks<'a, N> {
         &self.processes
     }
 
-    pub(super) fn exchange(&self) -> &Exchange {
+    pub(super) fn exchange(&self) -> &Held<Exchange> {
         &self.exchange
     }
 
     #[inline]
-    pub(super) fn verdict(&self) -> &Verdict {
+    pub(super) fn verdict(&self) -> &Held<Verdict> {
         &self.verdict
     }
 
     pub(super) fn into_parts(self) -> (Verdict, Vec<Process<N>>, Exchange) {
-        (self.verdict, self.processes, self.exchange)
+        (self.verdict.into_inner(), self.processes, self.exchange.into_inner())
     }
 
     pub(super) fn has_closed_a_listener(&self) -> bool {
@@ -175,8 +175,17 @@ impl<'a, N: Node> Ranks<'a, N> {
         self.verdict.report(rank, Report::Violation { name: name.into(), detail });
     }
 
-    pub(super) fn pause(&mut self, rank: Rank) {
+    pub(super) fn pause<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
         self.processes[rank.index()].pauses += 1;
+        site.kernel.cx.processes.set_paused(process_of(rank), true);
+    }
+
+    /// Reads a rank into the cache, and returns a number that means nothing.
+    #[inline]
+    pub(super) fn touch(&self, rank: Rank, fd: Option<Fd>) -> usize {
+        let process = &self.processes[rank.index()];
+        let stream = StreamId(fd.map_or(0, |fd| fd.0));
+        process.pauses as usize + process.host().map_or(0, |host| host.stream(stream) as usize)
     }
 
     pub(super) fn defer(&mut self, rank: Rank, event: Event) {
@@ -187,6 +196,7 @@ impl<'a, N: Node> Ranks<'a, N> {
     pub(super) fn resume<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
         let process = &mut self.processes[rank.index()];
         process.pauses -= 1;
+        site.kernel.cx.processes.set_paused(process_of(rank), process.pauses > 0);
         process.deferred.drain(..).for_each(|event| site.timeline().schedule(0, event));
     }
 
@@ -271,7 +281,7 @@ impl<'a, N: Node> Ranks<'a, N> {
         else {
             unreachable!("only a running process holds descriptors")
         };
-        let (input, socket) = client.look(site, host.get(), source);
+        let (input, socket) = client.look(site, host, source);
         if let Some(input) = input {
             self.feed(site, rank, input);
         }
@@ -294,13 +304,13 @@ impl<'a, N: Node> Ranks<'a, N> {
         let Life::Running(host) = &mut self.processes[turn.from.index()].life else {
             unreachable!("a crash cancels the turn")
         };
-        host.get_mut().take_turn(turn, &mut self.mail);
+        host.take_turn(turn, &mut self.mail);
         self.drain(site, turn.from);
     }
 
     pub(super) fn end_idling<P: Pipe>(&mut self, site: &mut Site<N::Timer, P>, rank: Rank) {
         if let Life::Running(host) = &mut self.processes[rank.index()].life {
-            host.get_mut().end_idling(&mut self.mail);
+            host.end_idling(&mut self.mail);
             self.drain(site, rank);
         }
     }
@@ -401,7 +411,7 @@ impl<'a, N: Node> Ranks<'a, N> {
         process.inputs_handled += 1;
         site.trace.record(site.now(), Some(rank), &input);
         let span = site.trace.span(site.now(), rank);
-        let handled = self.heartbeat.watch(|| host.get_mut().handle(input, &mut self.mail));
+        let handled = self.heartbeat.watch(|| host.handle(input, &mut self.mail));
         drop(span);
         match handled {
             Ok(()) if self.mail.outputs.is_empty() => {}
@@ -425,7 +435,7 @@ impl<'a, N: Node> Ranks<'a, N> {
         else {
             unreachable!("it has just run")
         };
-        let host = host.get_mut();
+        let host = &mut **host;
         let mail = &mut self.mail;
         let mut outputs = std::mem::take(&mut mail.outputs);
         for output in &mut outputs {
@@ -445,7 +455,13 @@ impl<'a, N: Node> Ranks<'a, N> {
                 Some(Request::Exchange(request)) => {
                     let is_lookup = matches!(request, ExchangeRequest::Get { .. });
                     self.unpaid_lookups += u64::from(is_lookup && site.times.lookup > 0);
-                    self.exchange.serve(site, mail, rank, request)
+                    match request {
+                        // It changes nothing, so the exchange stays shared.
+                        ExchangeRequest::Get { rank } => {
+                            mail.inputs.push_back(self.exchange.card(rank))
+                        }
+                        request => self.exchange.serve(site, mail, rank, request),
+                    }
                 }
                 Some(Request::Secret(request)) => {
                     mail.answers.push_back(tell_secret(site, (rank, *incarnation), request))
@@ -498,9 +514,9 @@ impl<'a, N: Node> Ranks<'a, N> {
         let is_done = self.verdict.is_done();
         let Life::Running(host) = &mut self.processes[rank.index()].life else { return Vec::new() };
         if is_done && is_awake {
-            host.get().report_leaks(&mut self.mail);
+            host.report_leaks(&mut self.mail);
         }
-        let audit = || host.get_mut().audit(!is_done && is_awake, &mut self.mail);
+        let audit = || host.audit(!is_done && is_awake, &mut self.mail);
         let credits = self.heartbeat.watch(audit).map_err(|panic| self.panicked(rank, panic));
         self.pass_reports_on(rank);
         credits.unwrap_or_default()

@@ -280,7 +280,7 @@ impl Datagrams {
         if unread.is_empty() {
             cx.timeline.schedule(0, Event::Ready(Source::Datagrams(process, fd)));
         }
-        if unread.len() < MOST_WAITING {
+        if unread.len() < MOST_WAITING || !cx.processes.may_fall_behind(process) {
             unread.push_back(datagram);
         }
     }

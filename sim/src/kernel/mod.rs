@@ -86,20 +86,30 @@ impl<'a, P: Pipe> Kernel<'a, P> {
         None
     }
 
-    /// Loads what the next so many events will need. In a large job each of them misses the cache, and
-    /// the processor can wait for many loads at once only if it is asked for them together.
-    pub(crate) fn warm(&self, events: usize) {
-        let mut sum = 0;
-        for event in self.cx.timeline.due().take(events) {
-            sum += match *event {
-                Event::SynArrives(end, _)
-                | Event::Arrive(end)
-                | Event::Ready(Source::Stream(end)) => self.tcp.touch(end),
-                Event::Ready(Source::Listener(index)) => self.tcp.touch_listener(index),
-                _ => 0,
-            };
+    /// Reads what an event is about into the cache, and returns a number that means nothing.
+    #[inline]
+    pub(crate) fn touch(&self, event: &Event) -> usize {
+        match *event {
+            Event::SynArrives(end, _) | Event::Arrive(end) | Event::Ready(Source::Stream(end)) => {
+                self.tcp.touch(end)
+            }
+            Event::Ready(Source::Listener(index)) => self.tcp.touch_listener(index),
+            _ => 0,
         }
-        std::hint::black_box(sum);
+    }
+
+    /// The process that is likely to act on an event of TCP, and on which descriptor.
+    #[inline]
+    pub(crate) fn next_to_act(&self, event: &Event) -> Option<(ProcessId, Option<Fd>)> {
+        let holder = match *event {
+            Event::Arrive(from) => self.tcp.holder(from.other()),
+            Event::Ready(Source::Stream(end)) => self.tcp.holder(end),
+            Event::Ready(Source::Listener(index)) => {
+                return Some((self.tcp.listener(index)?.0, None));
+            }
+            _ => None,
+        };
+        holder.map(|(process, fd)| (process, self.tcp.is_open(process, fd).then_some(fd)))
     }
 
     /// Whether what an event is about still exists. Only the client knows that of its alarms.

@@ -27,6 +27,7 @@ struct Process {
     /// False where Linux keeps the process to its limit.
     counts_files: bool,
     has_power: bool,
+    is_paused: bool,
 }
 
 #[derive(Clone, Hash)]
@@ -40,7 +41,13 @@ impl Processes {
     /// With no host, it is an outsider.
     pub(crate) fn spawn(&mut self, host: Option<HostId>) -> ProcessId {
         let open_files = INHERITED_FILES;
-        self.0.push(Process { host, open_files, counts_files: true, has_power: true });
+        self.0.push(Process {
+            host,
+            open_files,
+            counts_files: true,
+            has_power: true,
+            is_paused: false,
+        });
         ProcessId(self.0.len() as u32 - 1)
     }
 
@@ -64,6 +71,16 @@ impl Processes {
     #[inline]
     pub(crate) fn has_power(&self, process: ProcessId) -> bool {
         self.0[process.index()].has_power
+    }
+
+    pub(crate) fn set_paused(&mut self, process: ProcessId, is_paused: bool) {
+        self.0[process.index()].is_paused = is_paused;
+    }
+
+    /// A node reads in no time, and packets from many hosts are not spaced out as a link would space
+    /// them. So a burst is held against it only while it is paused.
+    pub(super) fn may_fall_behind(&self, process: ProcessId) -> bool {
+        self.0[process.index()].is_paused || !self.0[process.index()].counts_files
     }
 
     #[inline]

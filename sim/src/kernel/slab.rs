@@ -1,6 +1,8 @@
 //! Storage for things with two ends. A slot is reused under a new generation, so stale events miss.
 
+use std::borrow::BorrowMut;
 use std::collections::VecDeque;
+use std::marker::PhantomData;
 
 use smallvec::SmallVec;
 
@@ -41,23 +43,30 @@ struct Slot<T> {
     value: Option<T>,
 }
 
+/// `S` is what holds each `T`.
 #[derive(Clone)]
-pub(super) struct Slab<T> {
-    slots: Vec<Slot<T>>,
+pub(super) struct Slab<T, S = T> {
+    slots: Vec<Slot<S>>,
+    holds: PhantomData<T>,
     births: u32,
     /// Oldest first, so that a generation takes long to come round.
     free: VecDeque<u32>,
 }
 
-impl<T> Default for Slab<T> {
+impl<T, S: From<T> + BorrowMut<T>> Default for Slab<T, S> {
     fn default() -> Self {
         Self::with_room(0)
     }
 }
 
-impl<T> Slab<T> {
+impl<T, S: From<T> + BorrowMut<T>> Slab<T, S> {
     pub(super) fn with_room(values: usize) -> Self {
-        Self { births: 0, slots: Vec::with_capacity(values), free: VecDeque::with_capacity(values) }
+        Self {
+            births: 0,
+            holds: PhantomData,
+            slots: Vec::with_capacity(values),
+            free: VecDeque::with_capacity(values),
+        }
     }
 
     /// Returns the dialler's end.
@@ -69,7 +78,7 @@ impl<T> Slab<T> {
         });
         let place = &mut self.slots[slot as usize];
         place.birth = self.births;
-        place.value = Some(value);
+        place.value = Some(value.into());
         self.births = self.births.wrapping_add(1);
         End { slot, generation: place.generation, side: Side::Dialler }
     }
@@ -95,25 +104,34 @@ impl<T> Slab<T> {
 
     #[inline(always)]
     pub(super) fn of(&self, end: End) -> &T {
+        self.stored(end).borrow()
+    }
+
+    #[inline(always)]
+    pub(super) fn stored(&self, end: End) -> &S {
         self.slots[end.slot as usize].value.as_ref().expect("callers check that it exists")
     }
 
     #[inline(always)]
     pub(super) fn of_mut(&mut self, end: End) -> &mut T {
-        self.slots[end.slot as usize].value.as_mut().expect("callers check that it exists")
+        self.slots[end.slot as usize]
+            .value
+            .as_mut()
+            .expect("callers check that it exists")
+            .borrow_mut()
     }
 
     /// Whatever holds the slot now.
     #[inline(always)]
     pub(super) fn in_slot_of(&self, end: End) -> Option<&T> {
-        self.slots[end.slot as usize].value.as_ref()
+        self.slots[end.slot as usize].value.as_ref().map(S::borrow)
     }
 
     /// Each with its dialler's end.
     pub(super) fn all(&self) -> impl Iterator<Item = (End, &T)> {
         (0..).zip(&self.slots).filter_map(|(slot, place)| {
             let end = End { slot, generation: place.generation, side: Side::Dialler };
-            Some((end, place.value.as_ref()?))
+            Some((end, place.value.as_ref()?.borrow()))
         })
     }
 

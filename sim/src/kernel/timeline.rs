@@ -125,7 +125,7 @@ impl Timeline {
 
     /// What is still to come in this instant, in order.
     #[inline(always)]
-    pub(super) fn due(&self) -> impl ExactSizeIterator<Item = &Event> {
+    pub(crate) fn due(&self) -> impl Iterator<Item = &Event> {
         self.clock.due().iter()
     }
 

@@ -22,6 +22,7 @@ use super::processes::OUTSIDE_ADDRESS;
 use super::slab::Slab;
 use super::tcp::ephemeral_port;
 use super::{Context, End, EndInfo, Event, Fd, Finding, Misuse, ProcessId, Roster, Side, Source};
+use crate::held::Held;
 use crate::model::fabric::{HostId, Nic, PathMetrics};
 
 /// The connection manager drops requests, without an answer, while this many are unread.
@@ -29,9 +30,9 @@ const CM_BACKLOG: u32 = 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct QueuePairs {
-    pairs: Slab<QueuePair>,
-    descriptors: Descriptors,
-    listeners: Listeners,
+    pairs: Slab<QueuePair, Held<QueuePair>>,
+    descriptors: Held<Descriptors>,
+    listeners: Held<Listeners>,
     /// On each device that has a limit, which is known by its first interface.
     in_use: BTreeMap<Nic, u32>,
 }
@@ -323,7 +324,7 @@ impl QueuePairs {
     pub(super) fn hash_all(&self, roster: &Roster, state: &mut impl Hasher) {
         let Self { pairs, listeners, descriptors: _, in_use: _ } = self;
         listeners.hash_all(None, state);
-        roster.diallers().for_each(|end| pairs.of(end).hash(state));
+        roster.diallers().for_each(|end| pairs.stored(end).hash(state));
     }
 
     pub(super) fn has_news(&self, end: End, channel: Channel) -> bool {

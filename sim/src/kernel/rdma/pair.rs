@@ -10,6 +10,7 @@ use wireup_protocol::host::{KeyMismatch, RdmaKind, check_partition_keys};
 use wireup_protocol::{Completion, NetError, QpParams};
 
 use crate::dice::Dice;
+use crate::held::Held;
 use crate::kernel::slab::{Parties, Slab};
 use crate::kernel::{End, Fd, Flow, ProcessId, Side};
 use crate::model::fabric::{Fabric, HostId, Nic, Obstacle, Path, PathMetrics};
@@ -277,7 +278,7 @@ pub(in crate::kernel) fn key_mismatch(
     }
 }
 
-impl Index<End> for Slab<QueuePair> {
+impl Index<End> for Slab<QueuePair, Held<QueuePair>> {
     type Output = QpEnd;
 
     fn index(&self, end: End) -> &QpEnd {
@@ -285,7 +286,7 @@ impl Index<End> for Slab<QueuePair> {
     }
 }
 
-impl IndexMut<End> for Slab<QueuePair> {
+impl IndexMut<End> for Slab<QueuePair, Held<QueuePair>> {
     fn index_mut(&mut self, end: End) -> &mut QpEnd {
         &mut self.of_mut(end).ends[end.side as usize]
     }

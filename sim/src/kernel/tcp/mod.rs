@@ -28,6 +28,7 @@ use super::processes::OUTSIDE_ADDRESS;
 use super::slab::Slab;
 use super::{Choices, Context, End, EndInfo, Event, Fd, Finding, ProcessId, Side, Source};
 use crate::dice::Dice;
+use crate::held::Held;
 use crate::model::fabric::{HostId, Limits};
 use crate::model::time::Micros;
 
@@ -67,8 +68,8 @@ pub(crate) struct Tcp<P: Pipe> {
     connections: Slab<Connection>,
     /// What the connections have sent, each with the time at which it was sent.
     segments: Pool<(Micros, Segment<P::Body>)>,
-    descriptors: Descriptors,
-    listeners: Listeners,
+    descriptors: Held<Descriptors>,
+    listeners: Held<Listeners>,
     ports: Ports,
     /// What was unread when a connection failed. Linux returns that first, and then the error.
     last_bytes: BTreeMap<End, Bytes>,
@@ -84,8 +85,8 @@ impl<P: Pipe> Tcp<P> {
             pipe: P::new(processes, room, choices.receive_window().is_some()),
             connections: Slab::with_room(room),
             segments: Pool::with_capacity(2 * room),
-            descriptors: Descriptors::with_room(processes),
-            listeners: Listeners::with_room(processes),
+            descriptors: Held::new(Descriptors::with_room(processes)),
+            listeners: Held::new(Listeners::with_room(processes)),
             ports: Ports::default(),
             last_bytes: BTreeMap::new(),
             sent: Vec::new(),
@@ -444,6 +445,11 @@ impl<P: Pipe> Tcp<P> {
         ends + usize::from(connection.to.port)
             + usize::from(connection.syns_sent)
             + self.pipe.touch(end)
+    }
+
+    #[inline]
+    pub(super) fn is_open(&self, process: ProcessId, fd: Fd) -> bool {
+        self.descriptors.get(process, fd).is_some()
     }
 
     pub(super) fn touch_listener(&self, index: u32) -> usize {

@@ -1,14 +1,16 @@
-//! A rank that copies of a world share until one of them changes it. Most steps are for one rank.
+//! A part that copies of a world share until one of them changes it. A step changes few parts.
 
+use std::borrow::{Borrow, BorrowMut};
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
+use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
 use crate::digest::Fingerprint;
 
 type Copier<N> = fn(&N) -> N;
 
-pub(super) struct Held<N> {
+pub(crate) struct Held<N> {
     value: Rc<N>,
     /// Set once it is shared, since only then is it known to be `Clone`.
     copy: Cell<Option<Copier<N>>>,
@@ -16,27 +18,47 @@ pub(super) struct Held<N> {
 }
 
 impl<N> Held<N> {
-    pub(super) fn new(value: N) -> Self {
+    pub(crate) fn new(value: N) -> Self {
         Self { value: Rc::new(value), copy: Cell::new(None), digest: Cell::new(None) }
     }
 
-    pub(super) fn get(&self) -> &N {
-        &self.value
+    pub(crate) fn into_inner(mut self) -> N {
+        let _ = &mut *self;
+        Rc::into_inner(self.value).expect("one that was shared has just been copied")
     }
 
+    #[inline(never)]
+    fn unshare(&mut self, copy: Copier<N>) {
+        if Rc::strong_count(&self.value) > 1 {
+            self.value = Rc::new(copy(&self.value));
+        }
+        self.copy.set(None);
+    }
+}
+
+impl<N: Default> Default for Held<N> {
+    fn default() -> Self {
+        Self::new(N::default())
+    }
+}
+
+impl<N> Deref for Held<N> {
+    type Target = N;
+
     #[inline(always)]
-    pub(super) fn get_mut(&mut self) -> &mut N {
+    fn deref(&self) -> &N {
+        &self.value
+    }
+}
+
+impl<N> DerefMut for Held<N> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut N {
         if let Some(copy) = self.copy.get() {
             self.unshare(copy);
         }
         self.digest.set(None);
         Rc::get_mut(&mut self.value).expect("one that was shared has just been copied")
-    }
-
-    #[inline(never)]
-    fn unshare(&mut self, copy: Copier<N>) {
-        self.value = Rc::new(copy(&self.value));
-        self.copy.set(None);
     }
 }
 
@@ -56,5 +78,23 @@ impl<N: Hash> Hash for Held<N> {
         });
         self.digest.set(Some(digest));
         state.write_u64(digest);
+    }
+}
+
+impl<N> From<N> for Held<N> {
+    fn from(value: N) -> Self {
+        Self::new(value)
+    }
+}
+
+impl<N> Borrow<N> for Held<N> {
+    fn borrow(&self) -> &N {
+        self
+    }
+}
+
+impl<N> BorrowMut<N> for Held<N> {
+    fn borrow_mut(&mut self) -> &mut N {
+        self
     }
 }
