@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """usage: lab/doc_commands.py WIREUP [--update]
 
-Runs the commands that the README and docs/ show, each page in a fresh copy of their inputs.
+Runs the commands that the README and docs/ show, each page in a fresh copy of their inputs,
+and follows their links.
 lab/own_protocols.py follows the two pages on users' own protocols.
 
 --update writes what the commands print into the pages.
@@ -12,9 +13,10 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from manual import ROOT, Reader, run
+from manual import BLOCK, ROOT, Reader, run
 
 FOLLOWED_ELSEWHERE = ["own-protocols.md", "external.md"]
 INPUTS = ["scenarios", "cli/tests/sites", "cli/tests/stacks", "examples"]
@@ -53,11 +55,28 @@ class Manual(Reader):
         return ""
 
 
+def broken_links(page: Path) -> Iterator[str]:
+    for file, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())
+    ):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield f"{file}#{anchor}"
+
+
+def anchors(page: Path) -> list[str]:
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
 def main() -> None:
     if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["--update"]):
         sys.exit(__doc__)
     os.environ["PATH"] = f"{Path(sys.argv[1]).resolve().parent}{os.pathsep}{os.environ['PATH']}"
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+    pages = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+    if broken := [f"{page}: no {link}" for page in pages for link in broken_links(page)]:
+        sys.exit("\n".join(broken))
+    for page in pages:
         if page.name not in FOLLOWED_ELSEWHERE:
             with tempfile.TemporaryDirectory() as folder:
                 for inputs in INPUTS:

@@ -64,6 +64,9 @@ class Mpi:
         return str(program)
 
 
+MPICH = Mpi("mpich", "mpicc.mpich", "/usr/bin/mpiexec.mpich")
+
+
 def open_mpis(prefix: Path) -> list[Mpi]:
     return [
         Mpi("ompi-4", "mpicc.openmpi", "/usr/bin/mpirun.openmpi"),
@@ -207,8 +210,7 @@ def main() -> None:
         lab = Lab(str(args.wireup), work, args.all)
         passed = [lab.leaves_nothing(), lab.says_what_to_allow()]
         cluster = [str(EXAMPLES / "cluster.toml"), "--"]
-        mpich = Mpi("mpich", "mpicc.mpich", "/usr/bin/mpiexec.mpich")
-        for mpi in [*open_mpis(args.open_mpi_5), mpich]:
+        for mpi in [*open_mpis(args.open_mpi_5), MPICH]:
             hosts = ["-hosts" if mpi.name == "mpich" else "--host", "node0:2,node1:2", "-n", "4"]
             ring = mpi.build(EXAMPLES / "ring.c", work)
             passed.append(lab.repeats(mpi.name, [*cluster, mpi.mpirun, *hosts, ring]))

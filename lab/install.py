@@ -1,17 +1,14 @@
 #!/usr/bin/env python3
-"""usage: lab/install.py [--verify]
+"""usage: lab/install.py
 
-Installs wireup from a git URL, uses it in an empty folder, and packages the workspace.
+Installs wireup from a git URL and from its packages, and uses each in an empty folder.
 
-It builds in the usual target folder, and does not optimise wireup's own crates. Cargo's check of
-the packages builds every dependency again, so it needs --verify. Without that, each package must
-hold every source file of its crate.
+It builds in the usual target folder, and does not optimise wireup's own crates.
 """
 
 import os
 import shutil
 import sys
-import tarfile
 import tempfile
 import tomllib
 from collections.abc import Iterator
@@ -22,6 +19,14 @@ from manual import ROOT, run
 from own_protocols import TARGET, publish
 
 WORKSPACE = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]
+CAPTURE = """\
+1: lo: <LOOPBACK,UP,LOWER_UP> mtu 65536 state UNKNOWN
+    inet 127.0.0.1/8 scope host lo
+2: eth0: <BROADCAST,MULTICAST,UP,LOWER_UP> mtu 1500 state UP
+    inet 10.0.0.{host}/24 scope global eth0
+3: docker0: <BROADCAST,MULTICAST,UP,LOWER_UP> mtu 1500 state UP
+    inet 172.17.0.1/16 scope global docker0
+"""
 
 
 def profile_flags(origin: Path) -> str:
@@ -47,39 +52,58 @@ def kept(file: Path, aside: Path) -> Iterator[None]:
             shutil.move(aside, file)
 
 
-def install(origin: Path, work: Path) -> None:
-    empty = work / "empty"
+def use(root: Path) -> None:
+    assert os.listdir(root / "bin") == ["wireup"]
+    empty = root / "empty"
     empty.mkdir()
-    flags = profile_flags(origin)
-    run(f"cargo install --locked --git {origin.as_uri()} --debug --root .. {flags}", empty)
-    assert os.listdir(work / "bin") == ["wireup"]
     run("../bin/wireup init", empty)
     assert run("../bin/wireup run job.toml", empty).endswith("PASSED\n")
     run("../bin/wireup report job.toml --out job.html", empty)
+    for host in (1, 2):
+        (empty / f"node{host}.txt").write_text(CAPTURE.format(host=host))
+    answer = run(
+        "../bin/wireup explain node1.txt node2.txt --ignore-environment", empty, fails=True
+    )
+    assert "because of docker0" in answer, answer
+    assert "[node0] node1\n" in run("../bin/wireup run job.toml -- ssh node1 hostname", empty)
 
 
-def package(verify: bool) -> None:
-    run(f"cargo package --workspace --locked --allow-dirty{'' if verify else ' --no-verify'}", ROOT)
+def install_from_git(origin: Path, root: Path) -> None:
+    flags = f"--locked --debug --root {root} {profile_flags(origin)}"
+    run(f"cargo install --git {origin.as_uri()} {flags}", root.parent)
+
+
+def install_from_packages(origin: Path, root: Path) -> None:
+    run("cargo package --workspace --locked --allow-dirty --no-verify", ROOT)
+    unpacked = root.with_name("unpacked")
+    version = WORKSPACE["package"]["version"]
+    # A package has no profile of the workspace's, and the dependencies are built with that one.
+    flags = f"{profile_flags(origin)} --config profile.dev.opt-level=1 --config 'profile.dev.lto=\"off\"'"
+    flags += " --config 'profile.dev.package.\"*\".debug=false'"
     for crate in WORKSPACE["members"]:
-        name = f"wireup-{crate}-{WORKSPACE['package']['version']}"
-        with tarfile.open(TARGET / f"package/{name}.crate") as archive:
-            files = {file: ROOT / file for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"]}
-            for file in run("git ls-files src", ROOT / crate).splitlines():
-                files[file] = ROOT / crate / file
-            for file, source in files.items():
-                packed = archive.extractfile(f"{name}/{file}")
-                assert packed and packed.read() == source.read_bytes(), (name, file)
+        name = f"wireup-{crate}-{version}"
+        shutil.unpack_archive(TARGET / f"package/{name}.crate", unpacked, "gztar")
+        for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"]:
+            assert (unpacked / name / file).read_bytes() == (ROOT / file).read_bytes(), name
+        # No registry has them, so each is found beside the others.
+        if crate != "cli":
+            flags += f" --config 'patch.crates-io.wireup-{crate}.path=\"{unpacked / name}\"'"
+    cli = unpacked / f"wireup-cli-{version}"
+    run(f"cargo metadata --format-version 1 {flags}", cli)
+    run(f"cargo install --path . --locked --debug --root {root} {flags}", cli)
 
 
 def main() -> None:
-    if sys.argv[1:] not in ([], ["--verify"]):
+    if sys.argv[1:]:
         sys.exit(__doc__)
     os.environ["CARGO_TARGET_DIR"] = str(TARGET)
     origin = TARGET / "tutorial-origin"
     publish(origin)
     with tempfile.TemporaryDirectory() as work, kept(TARGET / "debug/wireup", Path(work, "kept")):
-        install(origin, Path(work))
-        package(verify="--verify" in sys.argv)
+        for install in (install_from_git, install_from_packages):
+            root = Path(work, install.__name__)
+            install(origin, root)
+            use(root)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 - A block that names a file must be part of that file, and a `diff` block is applied to it.
 - Each command of a `console` block is run, unless it ends in `# needs a cluster`.
 - It must print what the page shows, if it shows anything. A last line of `...` stands for the rest.
-- It must fail if that says FAILED or if it ends in `# fails`, and succeed otherwise.
+- It must fail if that shows a failure or if it ends in `# fails`, and succeed otherwise.
 """
 
 import re
@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+FAILURE = re.compile(r"FAILED|the job (HANGS|ABORTS)|stopped at the first failure")
 
 
 def run(command: str, folder: Path, fails: bool = False) -> str:
@@ -62,7 +63,7 @@ class Reader:
             return found[0]
         if command.endswith("# needs a cluster"):
             return found[0]
-        printed = self.run(command, "FAILED" in shown or command.endswith("# fails"))
+        printed = self.run(command, bool(FAILURE.search(shown)) or command.endswith("# fails"))
         if shown.endswith("\n...\n"):
             printed = "".join(printed.splitlines(True)[: shown.count("\n") - 1]) + "...\n"
         printed = re.sub(r"digest \w{16}", "digest ...", printed) if shown else ""

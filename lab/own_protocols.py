@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """usage: lab/own_protocols.py WIREUP [--update]
 
-Follows docs/own-protocols.md and docs/external.md as a user would, outside the checkout. The Rust
+Follows docs/guides/own-protocols.md and docs/guides/external.md as a user would, outside the checkout. The Rust
 crate is made from the page's own text, and depends on wireup by git URL. Then it tries what `init` writes.
 
 --update writes what the commands print into the pages.
@@ -21,7 +21,7 @@ from manual import BLOCK, ROOT, Reader, run
 
 TARGET = (ROOT / os.environ.get("CARGO_TARGET_DIR", "target")).resolve()
 CRATES = ["cli", "protocol", "real", "sim"]
-TUTORIAL = ROOT / "docs/own-protocols.md"
+TUTORIAL = ROOT / "docs/guides/own-protocols.md"
 
 
 class Typist(Reader):
@@ -115,7 +115,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         top = Path(folder)
         shutil.copytree(ROOT / "examples", top / "examples", ignore=made)
-        Reader(top, "--update" in sys.argv).follow(ROOT / "docs/external.md")
+        Reader(top, "--update" in sys.argv).follow(ROOT / "docs/guides/external.md")
         compare_languages(top / "examples")
         type_in(TUTORIAL, top)
         Typist(top, "--update" in sys.argv).follow(TUTORIAL)

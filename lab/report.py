@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""usage: lab/report.py WIREUP
+"""usage: lab/report.py WIREUP OPEN_MPI_5 TORCH
 
 Tests the pages that `wireup report` writes, in headless Chromium. It needs `chromium` on PATH and
-the Python package playwright.
+the Python package playwright. The last two arguments are prefixes, as for lab/hosted.py.
 """
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,8 +15,11 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from playwright.sync_api import Page, expect, sync_playwright
+
+from hosted import MPICH, open_mpis
 
 ROOT = Path(__file__).resolve().parent.parent
 QUIET = [
@@ -26,7 +30,25 @@ QUIET = [
     "--disable-sync",
 ]
 # Its number among the states of a pair.
-UNFINISHED = 5
+STUCK = 6
+FITS = "() => document.documentElement.scrollWidth <= innerWidth"
+DEBUG_TEXT = re.compile(r"\b[A-Z]\w+( \{|\()|\w::\w")
+COUNTS = """() => {
+    const all = (selector) => [...document.querySelectorAll(selector)];
+    const number = (text) => Number(text?.replace(/\\D/g, "") ?? 0);
+    const legend = all("#states li").map((entry) => entry.textContent);
+    const pairs = (state) => number(legend.find((entry) => entry.includes(`${state}:`)));
+    return {
+        outcome: document.querySelector("h1 strong")?.textContent,
+        faults: all("li[id^=fault-]").length,
+        struck: all(":is(.blamed, .struck) li[id^=fault-]").length,
+        processes: all("#time-line tr.process").length,
+        links: all("#rails td:nth-child(4)").reduce((sum, cell) => sum + number(cell.textContent), 0),
+        stuck: pairs("stuck"),
+        failed: pairs("failed"),
+        steps: document.getElementById("diagram")?.textContent ?? "",
+    };
+}"""
 JOB = """
 description = {description}
 engine = "fast"
@@ -48,13 +70,17 @@ class Rig:
     folder: Path
     page: Page
 
-    def open(self, *args: str | Path) -> None:
+    def open(self, *args: str | Path, at: str = "", within: Path = ROOT, env: Any = None) -> Any:
+        """Returns what `--json` prints."""
         out = self.folder / "report.html"
-        command = [self.wireup, "report", *args, "--out", out]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-        assert done.stderr.startswith("wrote "), done.stderr
+        command = [self.wireup, "report", "--json", "--out", out, *args]
+        done = subprocess.run(
+            command, cwd=within, env=env, capture_output=True, text=True, check=False
+        )
+        assert f"wrote {out}" in done.stderr, done.stderr
         self.page.goto("about:blank")
-        self.page.goto(out.as_uri())
+        self.page.goto(out.as_uri() + at)
+        return json.loads(done.stdout)
 
     def job(
         self,
@@ -103,9 +129,11 @@ def test_the_cause_comes_first_and_the_guilty_rail_is_drawn(rig: Rig) -> None:
     rig.open("scenarios/interfaces/docker0.toml")
     expect(rig.page.locator("h1")).to_contain_text("hang: work is still pending")
     expect(rig.page.locator("#verdict").get_by_text("never left its host")).to_be_in_viewport()
+    expect(rig.page.locator("#advice").get_by_text("--mca btl_tcp_if_include")).to_be_in_viewport()
+    expect(rig.page.locator("#verdict")).not_to_contain_text("PASSED")
     expect(rig.page.locator("#hosts tr.tried b")).to_have_text(["docker0", "docker0"])
     expect(rig.page.locator("#diagram .looped").first).to_be_visible()
-    assert rig.pixels(UNFINISHED) > 1000
+    assert rig.pixels(STUCK) > 1000
 
 
 def test_the_pair_filter_for_each_protocol(rig: Rig) -> None:
@@ -158,8 +186,94 @@ def test_the_page_follows_a_dark_system_and_fits_a_phone(rig: Rig) -> None:
     rig.page.emulate_media(color_scheme="dark")
     rig.open("scenarios/chaos/every-fault.toml")
     expect(rig.page.locator("html")).to_have_css("color-scheme", "dark")
-    rig.page.set_viewport_size({"width": 400, "height": 800})
-    rig.page.wait_for_function("() => document.documentElement.scrollWidth <= 400", timeout=5000)
+    rig.page.set_viewport_size({"width": 320, "height": 800})
+    rig.page.wait_for_function(FITS, timeout=5000)
+
+
+def test_a_cause_leads_to_its_fault_and_the_fault_to_its_pairs(rig: Rig) -> None:
+    rig.open("scenarios/chaos/chaos.toml", "--profile", "ompi-4", "--seed", "276")
+    link = rig.page.locator("#verdict .trouble a[href^='#fault-']").first
+    fault = rig.page.locator(link.get_attribute("href") or "")
+    link.click()
+    expect(fault).to_be_focused()
+    pair = fault.locator(".pairs a").last
+    a, b = map(int, pair.inner_text().split(" and "))
+    # The second time, the address is that of the link already.
+    for _ in range(2):
+        pair.click()
+        rig.shows_pair(a, b)
+        expect(rig.page.locator("#sequence-title")).to_be_in_viewport()
+
+
+def test_an_address_opens_its_pair(rig: Rig) -> None:
+    for address in ["#pair=3,2", "#pair=2%2C3"]:
+        rig.open(rig.job(hosts=4), at=address)
+        rig.page.reload()
+        rig.shows_pair(2, 3)
+        expect(rig.page.locator("#pair")).to_have_value("2,3")
+
+
+def test_a_failover_is_one_click_away(rig: Rig) -> None:
+    rig.open("scenarios/robust/rail-dies-mid-transfer.toml")
+    rig.page.locator("#rails tr.lost a").click()
+    expect(rig.page.locator("#diagram tr:focus")).to_be_in_viewport()
+    rig.page.locator("#moments button", has_text="fault at").click()
+    expect(rig.page.locator("#diagram tr.fault")).to_be_in_viewport()
+
+
+def test_a_host_without_interfaces(rig: Rig) -> None:
+    job = rig.job(hosts=2)
+    job.write_text(job.read_text() + '[[hosts]]\nname = "bare"\ninterfaces = []\n')
+    rig.open(job)
+    expect(rig.page.locator("#hosts")).to_contain_text("no interface")
+    expect(rig.page.locator("#diagram tbody tr").first).to_be_visible()
+
+
+def pairs(troubles: list[dict[str, Any]]) -> set[frozenset[int]]:
+    return {
+        frozenset((t["rank"], t["peer"])) for t in troubles if t["peer"] not in (None, t["rank"])
+    }
+
+
+def compare_counts(page: Page, result: Any, file: Path) -> None:
+    shown = page.evaluate(COUNTS)
+    struck = sum(fault["struck_at_ns"] is not None for fault in result["faults"])
+    wanted = {"outcome": result["outcome"], "struck": struck, "faults": len(result["faults"])}
+    if "processes" in result:
+        wanted["processes"] = len(result["processes"])
+    else:
+        failed = pairs(result["failures"])
+        wanted |= {"links": result["link_count"], "failed": len(failed)}
+        # JSON lists only the first of very many.
+        if result["stuck_count"] == len(result["stuck"]):
+            wanted["stuck"] = len(pairs(result["stuck"]) - failed)
+    assert {key: shown[key] for key in wanted} == wanted, (file, shown, wanted)
+    assert not DEBUG_TEXT.search(shown["steps"]), (file, DEBUG_TEXT.search(shown["steps"]))
+    assert page.evaluate(FITS), f"{file} overflows"
+
+
+def test_every_scenario_has_the_counts_of_its_json(rig: Rig) -> None:
+    rig.page.set_viewport_size({"width": 360, "height": 800})
+    examples = shutil.copytree(ROOT / "examples", rig.folder / "examples")
+    open_mpi_5, torch = (Path(prefix).resolve() for prefix in sys.argv[2:])
+    subprocess.run(["cc", "-o", "mesh", "mesh.c"], cwd=examples / "c", check=True)
+    for mpi in [*open_mpis(open_mpi_5), MPICH]:
+        mpi.build(examples / "programs/ring.c", examples / "programs")
+    files = [*ROOT.glob("scenarios/**/*.toml"), *examples.glob("**/*.toml")]
+    # Only the Rust example's own binary knows its protocol.
+    files = sorted(file for file in files if file.parent != examples / "rust")
+    assert len(files) > 200
+    for file in files:
+        args: list[str | Path] = [file, "--allow-exec"]
+        if file.parent == examples / "programs" and file.stem != "gloo":
+            args += ["--", "mpiexec.mpich", "-hosts", "node0,node1", "./ring-mpich"]
+        first = (
+            open_mpi_5 if file.stem.startswith("ompi-5") else torch if file.stem == "gloo" else None
+        )
+        env = os.environ | ({"PATH": f"{first}/bin:{os.environ['PATH']}"} if first else {})
+        result = rig.open(*args, within=file.parent, env=env)
+        assert not any(it["name"] == "program-missing" for it in result["violations"]), file
+        compare_counts(rig.page, result, file)
 
 
 def test_a_recording_and_a_job_of_one_rank(rig: Rig) -> None:
@@ -192,12 +306,12 @@ def test_1024_ranks(rig: Rig) -> None:
 
     rig.page.select_option("#pair", "7,8")
     rig.shows_pair(7, 8)
-    assert rig.pixels(UNFINISHED) > 0, "one stuck pair in a million cells must show"
+    assert rig.pixels(STUCK) > 0, "one stuck pair in a million cells must show"
     box = rig.page.locator("#cells").bounding_box()
     assert box
     rig.page.locator("#cells").click(position={"x": box["width"] - 20, "y": 40})
     expect(rig.page.locator("#zoom-out")).to_be_enabled()
-    assert rig.pixels(UNFINISHED) == 0
+    assert rig.pixels(STUCK) == 0
 
     rig.page.fill("#typed", "601,600")
     rig.page.keyboard.press("Enter")
@@ -219,7 +333,7 @@ def watch(page: Page) -> list[str]:
 
 def main() -> None:
     chromium = shutil.which("chromium")
-    if len(sys.argv) != 2 or not chromium:
+    if len(sys.argv) != 4 or not chromium:
         sys.exit(__doc__)
     tests = [test for name, test in globals().items() if name.startswith("test_")]
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:

@@ -70,6 +70,7 @@ def check_firewall(wireup: str) -> None:
     assert listed() == []
     subprocess.run(["nft", "add table inet own"], check=True)
     assert listed() == ["nft list ruleset"]
+    assert Path("localhost.wireup.json").stat().st_mode & 0o077 == 0, "others can read the rules"
     for tool in ("iptables-nft", "ip6tables-legacy"):
         subprocess.run([tool, "-A", "INPUT", "-p", "tcp", "--dport", "1", "-j", "DROP"], check=True)
     assert listed() == ["iptables-nft-save", "nft list ruleset", "ip6tables-legacy-save"]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use wireup_real::Collected;
 
 use crate::exit::Failure;
-use crate::output::{print, print_json, write_file, write_new_file};
+use crate::output::{Readers, print, print_json, write_file_for, write_new_file};
 use crate::overwrite::Overwrite;
 
 #[derive(Args)]
@@ -37,7 +38,12 @@ pub(crate) fn collect(args: &CollectArgs) -> Result<bool, Failure> {
     let stem = if stem.is_empty() || stem.starts_with('.') { format!("_{stem}") } else { stem };
     let path = args.out.join(format!("{stem}.wireup.json"));
     fs::create_dir_all(&args.out).map_err(|error| Failure::writing(&args.out, &error))?;
-    store(&path, &collected, args.overwrite)?;
+    // Only root may list a firewall, so its rules are not for everyone who can read the folder.
+    let readers = if collected.has_firewall() { Readers::Owner } else { Readers::Usual };
+    store(&path, &collected, readers, args.overwrite)?;
+    if readers == Readers::Owner {
+        hand_over(&path, &args.out);
+    }
     let unread = collected.unread_firewall();
     if args.json {
         print_json(
@@ -52,16 +58,29 @@ pub(crate) fn collect(args: &CollectArgs) -> Result<bool, Failure> {
     Ok(true)
 }
 
+/// Gives the file to whoever ran `sudo`, or else to the folder's owner, who will want to read it.
+fn hand_over(file: &Path, folder: &Path) {
+    let asker = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    let owner = asker.or_else(|| Some(fs::metadata(folder).ok()?.uid()));
+    // Where that is not allowed, the file stays with its maker.
+    let _ = lchown(file, owner, None);
+}
+
 /// Hosts of one name may write at the same time, so the file is first made only if it is not there.
-fn store(path: &Path, collected: &Collected, overwrite: Overwrite) -> Result<(), Failure> {
+fn store(
+    path: &Path,
+    collected: &Collected,
+    readers: Readers,
+    overwrite: Overwrite,
+) -> Result<(), Failure> {
     let text = serde_json::to_string_pretty(collected).expect("a capture is plain data") + "\n";
-    match write_new_file(path, &text) {
+    match write_new_file(readers, path, &text) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         written => return written.map_err(|error| Failure::writing(path, &error)),
     }
     let old = fs::read(path).ok().and_then(|old| serde_json::from_slice(&old).ok());
     if overwrite.force || old.is_some_and(|old| is_same_host(&old, &json!(collected))) {
-        return write_file(path, |file| file.write_all(text.as_bytes()));
+        return write_file_for(readers, path, |file| file.write_all(text.as_bytes()));
     }
     Err(Failure::bad_input(format!(
         "{} is not a capture of this host; where hosts share a name give each a --name, or give --force to replace it",

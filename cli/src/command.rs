@@ -23,7 +23,8 @@ use crate::run::RunArgs;
 Example:
   wireup init && wireup run job.toml
 
-Exit status: 0 the expectations hold, 1 they do not, 2 bad input, 3 the environment lacks something."
+Exit status: 0 the expectations hold, 1 they do not, 2 bad input, 3 it could not finish, 4 cannot tell.
+The words in its messages are explained in docs/glossary.md."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]

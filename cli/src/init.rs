@@ -8,7 +8,7 @@ use serde_json::json;
 use wireup_protocol::text::file_argument;
 
 use crate::exit::Failure;
-use crate::output::{print, print_json, write_file, write_new_file};
+use crate::output::{Readers, print, print_json, write_file, write_new_file};
 use crate::protocols;
 
 const STARTER: &str = include_str!("starter.toml");
@@ -86,7 +86,7 @@ fn write(file: &Path, text: &str, replaces: bool) -> Result<(), Failure> {
     if replaces {
         return write_file(file, |to| to.write_all(text.as_bytes()));
     }
-    write_new_file(file, text).map_err(|error| match error.kind() {
+    write_new_file(Readers::Usual, file, text).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => exists(file),
         _ => Failure::writing(file, &error),
     })

@@ -76,7 +76,7 @@ fn execute(own: Option<Protocols>) -> ExitCode {
         Command::Compare(args) => hunt::compare(&args, &cli.set),
         Command::Shrink(args) => hunt::shrink(&args),
         Command::Check(args) => check::check(&args),
-        Command::Report(args) => report::report(&args),
+        Command::Report(args) => report::report(&args, &cli.set),
         Command::Real(args) => real::real(&args),
         Command::Replay(args) => real::replay(&args),
         Command::Collect(args) => collect::collect(&args),

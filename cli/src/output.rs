@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -94,12 +95,28 @@ pub(crate) fn write_file<T>(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> Result<T, Failure> {
+    write_file_for(Readers::Usual, path, fill)
+}
+
+/// Who may read a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Readers {
+    /// Those of the file that it replaces, or of any new file.
+    Usual,
+    Owner,
+}
+
+pub(crate) fn write_file_for<T>(
+    readers: Readers,
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> Result<T, Failure> {
     let write = || {
         let Some(place) = place_of(path) else {
             return fill_buffered(&File::options().append(true).open(path)?, fill);
         };
-        let (draft, value) = draft_for(&place, fill)?;
-        if let Ok(old) = fs::metadata(&place) {
+        let (draft, value) = draft_for(readers, &place, fill)?;
+        if let (Readers::Usual, Ok(old)) = (readers, fs::metadata(&place)) {
             // Some file systems have no permissions.
             let _ = draft.as_file().set_permissions(old.permissions());
         }
@@ -110,11 +127,11 @@ pub(crate) fn write_file<T>(
 }
 
 /// As [`write_file`], but it fails with `AlreadyExists` sooner than replace anything.
-pub(crate) fn write_new_file(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn write_new_file(readers: Readers, path: &Path, text: &str) -> io::Result<()> {
     if fs::symlink_metadata(path).is_ok() {
         return Err(ErrorKind::AlreadyExists.into());
     }
-    draft_for(path, |file| file.write_all(text.as_bytes()))?.0.persist_noclobber(path)?;
+    draft_for(readers, path, |file| file.write_all(text.as_bytes()))?.0.persist_noclobber(path)?;
     Ok(())
 }
 
@@ -153,14 +170,15 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn draft_for<T>(
+    readers: Readers,
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<(NamedTempFile, T)> {
-    // Made as any other file would be, and not for its owner alone.
+    let mode = if readers == Readers::Owner { 0o600 } else { 0o666 };
     let draft = signals::draft(|| {
-        tempfile::Builder::new()
-            .prefix(".wireup-")
-            .make_in(folder_of(path), |path| File::create_new(path))
+        tempfile::Builder::new().prefix(".wireup-").make_in(folder_of(path), |path| {
+            File::options().write(true).create_new(true).mode(mode).open(path)
+        })
     })?;
     let value = fill_buffered(draft.as_file(), fill)?;
     draft.as_file().sync_all()?;

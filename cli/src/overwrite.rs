@@ -48,7 +48,7 @@ impl Kind {
             Self::Scenario => false,
             Self::Trace => head.starts_with(r#"{"format":1,"seed":"#),
             Self::Junit => head.contains(r#"<testsuites name="wireup sweep""#),
-            Self::Report => head.contains("<title>wireup report</title>"),
+            Self::Report => head.contains("<title>wireup report"),
         }
     }
 }

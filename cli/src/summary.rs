@@ -25,9 +25,8 @@ const LINKS_SHOWN: usize = 12;
 type HostOf<'a> = &'a dyn Fn(Rank) -> Option<&'a Host>;
 
 /// The terminal and the report show the same one.
-#[derive(Serialize)]
 pub(crate) struct Summary {
-    description: Option<String>,
+    pub(crate) description: Option<String>,
     /// What ran.
     pub(crate) setting: String,
     pub(crate) headline: String,
@@ -35,23 +34,59 @@ pub(crate) struct Summary {
     pub(crate) ending: String,
 }
 
-#[derive(Serialize)]
 pub(crate) struct Section {
     pub(crate) title: String,
-    /// Whether it says what went wrong.
-    pub(crate) trouble: bool,
+    pub(crate) subject: Subject,
     /// The first few.
     pub(crate) items: Vec<Item>,
     /// How many follow them.
     pub(crate) more: usize,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    /// What went wrong.
+    Trouble,
+    Links,
+    Faults,
+    Other,
+}
+
+#[derive(Default)]
 pub(crate) struct Item {
     pub(crate) text: String,
-    pub(crate) causes: Vec<String>,
-    /// The two ranks that it is about.
-    pair: Option<(Rank, Rank)>,
+    pub(crate) causes: Vec<Line>,
+    /// The pairs of ranks that it is true of.
+    pub(crate) pairs: Vec<(Rank, Rank)>,
+}
+
+/// A line under an item.
+pub(crate) struct Line {
+    pub(crate) text: String,
+    /// The faults that led to it, by index.
+    pub(crate) faults: BTreeSet<usize>,
+}
+
+impl From<String> for Line {
+    fn from(text: String) -> Self {
+        Self { text, faults: BTreeSet::new() }
+    }
+}
+
+impl From<&Cause> for Line {
+    fn from(cause: &Cause) -> Self {
+        Self { text: cause.text.clone(), faults: faults_behind([cause]) }
+    }
+}
+
+pub(crate) fn faults_behind<'a>(causes: impl IntoIterator<Item = &'a Cause>) -> BTreeSet<usize> {
+    causes.into_iter().flat_map(Cause::chain).filter_map(|cause| cause.fault).collect()
+}
+
+/// Each rank that failed or is stuck, its peer, and why.
+pub(crate) fn troubles(result: &RunResult) -> impl Iterator<Item = (Rank, Option<Rank>, &[Cause])> {
+    let failed = result.failures.iter().map(|it| (it.rank, it.peer, &*it.causes));
+    failed.chain(result.stuck.iter().map(|it| (it.rank, it.peer, &*it.causes)))
 }
 
 impl From<String> for Item {
@@ -73,12 +108,18 @@ pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> Summary {
         return summary;
     }
     let descriptions = scenario.describe_faults(result.seed);
-    let struck = result.faults.iter().filter_map(|fault| {
+    // The list is cut, so those that a cause names come first.
+    let blamed = faults_behind(troubles(result).flat_map(|(.., causes)| causes));
+    let mut faults: Vec<_> = result.faults.iter().collect();
+    faults.sort_by_key(|fault| !blamed.contains(&fault.index));
+    let struck = faults.iter().filter_map(|fault| {
         let at = duration(Duration::from_nanos(fault.struck_at_ns?));
         Some(format!("fault {}, at {at}: {}", fault.index + 1, descriptions[fault.index]))
     });
-    summary.add("Faults that struck", struck.clone().count(), struck);
-    summary.add_whole("Faults drawn from the seed", scenario.drawn_faults(result.seed));
+    summary.on(Subject::Faults, |summary| {
+        summary.add("Faults that struck", struck.clone().count(), struck);
+        summary.add_whole("Faults drawn from the seed", scenario.drawn_faults(result.seed));
+    });
     summary
 }
 
@@ -177,12 +218,12 @@ impl Summary {
         };
         let explained = |group: &[(Rank, Option<Rank>)], detail: &str, causes: &[Cause]| {
             let (rank, peer) = group[0];
-            let mut causes: Vec<String> = causes.iter().map(|cause| cause.text.clone()).collect();
-            causes.extend(likewise(&group[1..]));
+            let mut causes: Vec<Line> = causes.iter().map(Line::from).collect();
+            causes.extend(likewise(&group[1..]).map(Line::from));
             Item {
                 text: format!("{}: {detail}", who(rank, peer)),
                 causes,
-                pair: peer.map(|peer| (rank, peer)),
+                pairs: group.iter().filter_map(|&(rank, peer)| Some((rank, peer?))).collect(),
             }
         };
         let failures = alike(&result.failures, |a, b| {
@@ -210,13 +251,13 @@ impl Summary {
             let text = format!("{}: {}", v.name, lines.next().unwrap_or_default());
             Item {
                 text,
-                causes: lines.map(|line| line.trim_start().to_owned()).collect(),
-                pair: None,
+                causes: lines.map(|line| line.trim_start().to_owned().into()).collect(),
+                pairs: Vec::new(),
             }
         });
         summary.add("Violations", result.violations.len(), violations);
-        summary.sections.iter_mut().for_each(|section| section.trouble = true);
-        summary.add_links(host_of, &result.links);
+        summary.sections.iter_mut().for_each(|section| section.subject = Subject::Trouble);
+        summary.on(Subject::Links, |summary| summary.add_links(host_of, &result.links));
         let costs =
             in_order(&result.costs).filter(|&(name, &spent)| spent > 0 && name != CONNECT_NS);
         let costs = list(costs.map(|(name, spent)| format!("{name} {spent}")));
@@ -239,12 +280,26 @@ impl Summary {
             lines.extend([String::new(), title.clone()]);
             for Item { text, causes, .. } in items {
                 lines.push(format!("  {text}"));
-                lines.extend(causes.iter().map(|cause| format!("    - {cause}")));
+                lines.extend(causes.iter().map(|Line { text, faults }| {
+                    let faults = list(faults.iter().map(|index| format!("fault {}", index + 1)));
+                    if faults.is_empty() {
+                        format!("    - {text}")
+                    } else {
+                        format!("    - {text} ({faults})")
+                    }
+                }));
             }
             lines.extend((*more > 0).then(|| format!("  and {more} more")));
         }
         lines.extend([String::new(), self.ending.clone()]);
         described(self.description.as_deref(), &lines)
+    }
+
+    /// Adds sections on one subject.
+    fn on(&mut self, subject: Subject, add: impl FnOnce(&mut Self)) {
+        let before = self.sections.len();
+        add(self);
+        self.sections[before..].iter_mut().for_each(|section| section.subject = subject);
     }
 
     fn add(&mut self, title: &str, total: usize, items: impl Iterator<Item = impl Into<Item>>) {
@@ -258,7 +313,12 @@ impl Summary {
     fn push(&mut self, title: &str, total: usize, items: Vec<Item>) {
         if total > 0 {
             let more = total.saturating_sub(items.len());
-            self.sections.push(Section { title: title.to_owned(), trouble: false, items, more });
+            self.sections.push(Section {
+                title: title.to_owned(),
+                subject: Subject::Other,
+                items,
+                more,
+            });
         }
     }
 

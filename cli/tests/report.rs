@@ -65,6 +65,10 @@ fn data_of(html: &str) -> Value {
     serde_json::from_str(block.split_once("</script>").unwrap().0).unwrap()
 }
 
+fn verdict_of(html: &str) -> &str {
+    html.split_once("<section id=\"verdict\"").unwrap().1.split_once("</section>").unwrap().0
+}
+
 fn data(args: &[&str]) -> Value {
     data_of(&html(args))
 }
@@ -86,10 +90,14 @@ fn is_lost(step: &Value) -> bool {
 }
 
 #[test]
-fn docker0_shows_the_cause_the_guilty_rail_and_a_dial_that_comes_home() {
-    let page = data(&[DOCKER0]);
-    assert_eq!((&page["outcome"], &page["matrix"]["cells"]), (&json!("hang"), &json!("050")));
-    assert!(page["summary"]["sections"][0].to_string().contains("never left its host"));
+fn docker0_shows_the_cause_the_fix_the_guilty_rail_and_a_dial_that_comes_home() {
+    let html = html(&[DOCKER0]);
+    let (page, verdict) = (data_of(&html), verdict_of(&html));
+    assert_eq!((&page["outcome"], &page["matrix"]["cells"]), (&json!("hang"), &json!("060")));
+    for told in ["because of docker0", "btl_tcp_if_include 10.0.0.0/24", "never left its host"] {
+        assert!(verdict.contains(told), "{verdict}");
+    }
+    assert!(!verdict.contains("PASSED"), "{verdict}");
     let rails = &page["topology"]["rails"];
     let guilty = items(rails).find(|rail| rail["interfaces"] == json!(["docker0", "docker0"]));
     assert_eq!(guilty.map(|rail| (&rail["tries"], &rail["links"])), Some((&json!(1), &json!(0))));
@@ -131,12 +139,13 @@ fn in_every_scenario_only_strangers_connections_go_unmatched() {
         files.map(|entry| entry.unwrap().path()).filter(|f| f.is_file()).collect();
     assert!(files.len() > 50);
     for file in files.iter().map(|file| file.to_str().unwrap()) {
-        let page = data(&[file]);
+        let html = html(&[file]);
+        let page = data_of(&html);
         for step in steps(&page["ranks"]) {
             let is_accept = says(step, "accepts from") || says(step, "gets a request");
             assert!(!is_accept || step.to_string().contains("192.0.2.66"), "{file}: {step}");
         }
-        let honest = !page["summary"].to_string().contains("wrong-peer");
+        let honest = !verdict_of(&html).contains("wrong-peer");
         let over_a_connection =
             |step: &&Value| says(step, "link up") && !step.to_string().contains("psm");
         for link in steps(&page["pairs"]).filter(over_a_connection).filter(|_| honest) {
@@ -157,6 +166,73 @@ fn a_fault_is_marked_in_order_and_what_it_swallows_is_lost() {
         .partition(|step| step["id"].as_u64() < end["id"].as_u64());
     assert!(!during.is_empty() && during.into_iter().all(is_lost));
     assert!(!after.is_empty() && !after.into_iter().any(is_lost));
+}
+
+#[test]
+fn the_matrix_has_the_stuck_pairs_of_the_result_and_no_others_however_many() {
+    let restart = "[[faults]]\nkind = 'crash'\nrank = 1\nrestart_after = '1s'\nafter = { event = 'deliver', rank = 1, nth = 3 }";
+    let wall =
+        "[[faults]]\nkind = 'firewall'\non = '*/ib0'\naction = 'drop'\n[expect]\noutcome = 'hang'";
+    let folder = Folder::new();
+    let job = folder.job("name = 'tcp', profile = 'ompi-4'", 6, restart);
+    let mut hangs = 0;
+    for seed in ["0", "1", "2", "3", "4", "5"] {
+        let result: Value =
+            serde_json::from_str(&wireup(&["run", &job, "--seed", seed, "--json"]).1).unwrap();
+        let ranks = |it: &Value| [&it["rank"], &it["peer"]].map(|rank| rank.as_u64().unwrap());
+        let stuck: std::collections::BTreeSet<_> =
+            items(&result["stuck"]).map(ranks).map(|[a, b]| (a.min(b), a.max(b))).collect();
+        let counts = &data(&[&job, "--seed", seed])["matrix"]["counts"];
+        assert_eq!(counts["6"].as_u64().unwrap_or(0), stuck.len() as u64, "{seed}");
+        hangs += usize::from(!stuck.is_empty());
+    }
+    assert!(hangs > 0);
+    let job = folder.job("name = 'tcp', profile = 'ompi-4'", 30, wall);
+    let counts = &data(&[&job, "--set", "time_limit=10s"])["matrix"]["counts"];
+    assert_eq!(*counts, json!({ "6": 30 * 29 / 2 }));
+}
+
+#[test]
+fn a_cause_links_to_its_fault_and_a_fault_that_never_struck_stands_apart() {
+    let faults = "[[faults]]\nkind = 'pause'\nrank = 0\nat = '500s'\noptional = true\n\
+                  [[faults]]\nkind = 'firewall'\non = 'node2/ib0'\naction = 'drop'";
+    let html = html(&[&Folder::new().job("name = 'tcp', profile = 'ompi-4'", 3, faults)]);
+    let verdict = verdict_of(&html);
+    let under = |title| verdict.split_once(title).unwrap().1.split("<h2>").next().unwrap();
+    assert!(verdict.contains("href=\"#fault-2\"") && !verdict.contains("href=\"#fault-1\""));
+    assert!(under("Faults to blame").contains("id=\"fault-2\""), "{verdict}");
+    assert!(
+        under("Faults to blame").contains(",2\">")
+            && !under("Faults to blame").contains("#pair=0,1")
+    );
+    assert!(under("Faults that never struck").contains("id=\"fault-1\""), "{verdict}");
+}
+
+#[test]
+fn the_clock_is_the_faults_own_when_ranks_start_late() {
+    let fault = "[[faults]]\nkind = 'link-down'\non = 'node1/ib0'\nat = '3s'\noptional = true";
+    let folder = Folder::new();
+    let job = folder.job("name = 'tcp'", 2, fault);
+    let late = |seed: &str| data(&[&job, "--seed", seed, "--set", "workload.start_skew=100s"]);
+    for seed in ["1", "2"] {
+        assert_eq!(late(seed)["fault_steps"][0]["at"], "3.000000 s");
+    }
+}
+
+#[test]
+fn a_rail_that_was_lost_or_closed_is_not_one_that_never_worked() {
+    let usages = |file| {
+        let page = data(&[file]);
+        let usage =
+            |rail: &Value| (rail["usage"].as_str().unwrap().to_owned(), rail["lost"].is_array());
+        items(&page["topology"]["rails"]).map(usage).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        usages("scenarios/robust/rail-dies-mid-transfer.toml"),
+        [("linked".into(), false), ("lost".into(), true)]
+    );
+    assert_eq!(usages("scenarios/psm/disconnect.toml"), [("closed".into(), false)]);
+    assert!(usages(DOCKER0).contains(&("tried".into(), false)));
 }
 
 #[test]
@@ -270,7 +346,7 @@ fn the_manual_shows_the_diagram_that_run_prints() {
     // Times and ports follow the random draws, and so does the order of the two ranks' steps.
     let shape =
         |line: &str| line.replace(|c: char| c.is_ascii_digit() || c == ' ', "").replace("us", "");
-    let manual = fs::read_to_string(root().join("docs/report.md")).unwrap();
+    let manual = fs::read_to_string(root().join("docs/guides/report.md")).unwrap();
     for line in diagram.lines() {
         assert!(
             manual.lines().any(|shown| shape(shown) == shape(line)),
@@ -308,10 +384,10 @@ fn hostile_text_stays_text_in_the_page_the_terminal_json_and_junit() {
     assert!(serde_json::from_str::<Value>(&json).unwrap()["failures"].to_string().contains(name));
     assert!(!junit.contains("<b>"), "{junit}");
     let plain = html(&[DOCKER0]);
-    assert_eq!(page.matches('<').count(), plain.matches('<').count());
-    assert!(
-        data_of(&page)["summary"]["description"].as_str().unwrap().starts_with("</script><b>&/*")
-    );
+    for tag in ["<b>", "</script>"] {
+        assert_eq!(page.matches(tag).count(), plain.matches(tag).count());
+    }
+    assert!(verdict_of(&page).contains("&lt;/script&gt;&lt;b&gt;&amp;/*"));
 }
 
 #[test]

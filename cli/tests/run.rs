@@ -64,11 +64,11 @@ fn a_cause_that_many_pairs_share_is_told_once() {
 }
 
 #[test]
-fn the_readme_shows_what_its_command_prints() {
-    let readme = fs::read_to_string(root().join("README.md")).unwrap();
+fn the_first_guide_shows_what_its_command_prints() {
+    let guide = fs::read_to_string(root().join("docs/guides/first-scenario.md")).unwrap();
     // The headline holds a time, which follows the random draws.
     for line in run(&[DOCKER0]).1.lines().filter(|line| !line.starts_with("hang: ")) {
-        assert!(readme.contains(line), "the README lacks: {line}");
+        assert!(guide.contains(line), "the guide lacks: {line}");
     }
 }
 
@@ -258,4 +258,20 @@ fn a_job_too_large_for_turmoil_is_refused_at_once() {
     let large = SOUND.replace("count = 2", "count = 2000").replace("/24", "/8");
     let (status, _, stderr) = run_files(&[("job.toml", &large)]);
     assert!(status == 2 && stderr.contains("--engine fast"), "{stderr}");
+}
+
+#[test]
+fn a_run_does_not_pass_through_a_rule_that_is_not_understood() {
+    for (port, status) in [("1024-65535", 1), ("22", 0)] {
+        let rules = format!(
+            "table inet t {{\n chain in {{\n  type filter hook input priority 0; policy accept;\n  tcp dport {port} queue to 1\n }}\n}}\n"
+        );
+        let job = format!("{SOUND}ruleset = 'rules.nft'\n");
+        let (ended, summary, error) = run_files(&[("job.toml", &job), ("rules.nft", &rules)]);
+        assert_eq!(
+            (ended, summary.contains("queue to 1")),
+            (status, status == 1),
+            "{summary}{error}"
+        );
+    }
 }

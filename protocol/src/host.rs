@@ -145,6 +145,16 @@ pub enum RdmaKind {
     Iwarp,
 }
 
+impl std::fmt::Display for RdmaKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Infiniband => "InfiniBand",
+            Self::Roce => "RoCE",
+            Self::Iwarp => "iWARP",
+        })
+    }
+}
+
 impl Rdma {
     /// The port that a name such as `mlx4_0:2` gives, or the first port of a device such as `mlx4_0`.
     pub fn new(kind: RdmaKind, device: impl Into<String>) -> Self {

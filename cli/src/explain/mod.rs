@@ -14,9 +14,11 @@ use clap::Args;
 use serde::Serialize;
 use wireup_protocol::builtin::{advisors, stacks};
 use wireup_protocol::text::{file_argument, list};
-use wireup_sim::Engine;
 use wireup_sim::explain::{Answer, Explanation, Launch, LogsAlone, Question};
 
+use wireup_sim::{Engine, Scenario};
+
+pub(crate) use self::summary::Advice;
 use crate::exit::Failure;
 use crate::output::{print, print_json, write_file};
 use crate::overwrite::{Kind, Overwrite};
@@ -133,6 +135,22 @@ pub(crate) fn explain(args: &ExplainArgs, changes: &[wireup_sim::Change]) -> Res
         return Err(Failure::environment(format!("cannot confirm: {why}")));
     }
     if explanation.is_unknown() { Err(Failure::cannot_tell()) } else { Ok(explanation.passed) }
+}
+
+/// What `explain` says of the scenario in a file, if it knows that protocol and profile to fail there.
+pub(crate) fn advice(
+    file: &Path,
+    scenario: &Scenario,
+    changes: &[wireup_sim::Change],
+) -> Option<Advice> {
+    let profile = scenario.profile();
+    let mut question = Question::default();
+    question.paths.push(file.to_owned());
+    question.profiles.push(profile.name.to_owned());
+    question.changes = changes.to_vec();
+    let explanation = question.explain().ok().filter(|it| it.scenario().profile() == profile)?;
+    let verdict = explanation.profiles.get(profile.name)?;
+    (!verdict.connects() && !explanation.is_unknown()).then(|| Advice::new(&explanation, verdict))
 }
 
 fn tell_logs(args: &ExplainArgs, alone: &LogsAlone) -> Result<bool, Failure> {

@@ -12,6 +12,24 @@ use wireup_sim::explain::{
 const SHOWN: usize = 8;
 const WIDTH: usize = 100;
 
+/// The first lines of a summary, for a report.
+pub(crate) struct Advice {
+    pub(crate) verdict: String,
+    pub(crate) why: Option<String>,
+    /// Laid out as for a terminal.
+    pub(crate) fix: String,
+}
+
+impl Advice {
+    pub(super) fn new(explanation: &Explanation, verdict: &Verdict) -> Self {
+        Self {
+            verdict: format!("{} {}: {}", verdict.software, verdict.version, headline(verdict)),
+            why: verdict.cause.clone(),
+            fix: textwrap::dedent(&advice(explanation, verdict).join("\n")),
+        }
+    }
+}
+
 pub(super) fn summary(explanation: &Explanation, confirm: &str, saved: bool) -> String {
     let mut verdicts: Vec<&Verdict> = explanation.profiles.values().collect();
     verdicts.sort_by_key(|verdict| (verdict.connects(), verdict.software, &verdict.version));

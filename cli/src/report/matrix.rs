@@ -24,8 +24,10 @@ pub(super) enum State {
     Closed,
     /// It did its work, after a failed dial, a broken connection or a restart.
     Recovered,
-    /// It had work left when the job ended.
-    Unfinished,
+    /// It had work left when the job aborted or a rank died, and nobody waits for it.
+    CutShort,
+    /// The result lists it as stuck.
+    Stuck,
     Failed,
 }
 
@@ -46,10 +48,14 @@ pub(super) struct Matrix {
 impl States {
     pub(super) fn new(size: u32, tallies: &FxHashMap<Pair, Tally>, result: &RunResult) -> Self {
         let state = |tally: Tally, links: usize| {
-            let pending = tally.undelivered > 0 || (tally.wanted && links == 0);
+            let pending = tally.undelivered > 0 || (tally.wanted && !tally.has_met);
+            // A hung job has had its time, so what a pair with a link lacks was lost to a restart.
+            let had_time = result.outcome == Outcome::Hang && links > 0;
             match links {
-                _ if pending && result.outcome != Outcome::Connected => State::Unfinished,
-                _ if tally.troubled => State::Recovered,
+                _ if pending && result.outcome != Outcome::Connected && !had_time => {
+                    State::CutShort
+                }
+                _ if tally.troubled || (pending && had_time) => State::Recovered,
                 0 => State::Closed,
                 1 => State::Linked,
                 _ => State::SeveralLinks,
@@ -62,7 +68,12 @@ impl States {
             states
                 .insert(pair, state(tallies.get(&pair).copied().unwrap_or_default(), links.len()));
         }
-        let stuck = result.stuck.iter().map(|s| (s.rank, s.peer, State::Unfinished));
+        let stuck = result
+            .stuck
+            .iter()
+            .map(|s| (s.rank, s.peer))
+            .chain(result.stuck_unlisted.iter().copied());
+        let stuck = stuck.map(|(rank, peer)| (rank, peer, State::Stuck));
         let failed = result.failures.iter().map(|f| (f.rank, f.peer, State::Failed));
         for (rank, peer, state) in stuck.chain(failed) {
             states.extend(peer.map(|peer| (Pair::new(rank, peer), state)));
@@ -105,7 +116,7 @@ impl States {
     /// The machines that have a part in far more unfinished or failed pairs than is usual, and in how many.
     pub(super) fn odd_machines(&self, cluster: &Cluster) -> BTreeMap<usize, usize> {
         let mut counts = vec![0; cluster.machines.len()];
-        for (pair, _) in self.0.iter().filter(|(_, state)| *state >= State::Unfinished) {
+        for (pair, _) in self.0.iter().filter(|(_, state)| *state >= State::CutShort) {
             let [a, b] = [pair.0, pair.1].map(|rank| cluster.machine_of(rank));
             a.into_iter().chain(b.filter(|_| a != b)).for_each(|machine| counts[machine] += 1);
         }

@@ -1,39 +1,45 @@
 //! `wireup report`, and the diagram that `wireup run` prints.
 //!
 //! A [`Study`] plays a run twice. The `survey` counts and the `picker` puts a few pairs' events
-//! into words, which `sequence` joins into steps. `page` and `text` draw them.
+//! into words, which `sequence` joins into steps. `page` and `text` draw them. A page of a protocol
+//! and one of `programs` share their `frame` and their `verdict`.
 
 mod cluster;
+mod frame;
 mod matching;
 mod matrix;
 mod page;
 mod pair;
 mod picker;
 mod programs;
+mod rails;
 mod sequence;
 mod study;
 mod survey;
 mod text;
 mod topology;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use wireup_protocol::job::RunResult;
 use wireup_protocol::text::file_argument;
-use wireup_sim::Scenario;
+use wireup_sim::{Change, Scenario};
 
 use self::cluster::Cluster;
-use self::page::Request;
+use self::frame::Request;
 pub(crate) use self::pair::Pair;
 use self::study::{Run, Study, unlogged};
+use self::verdict::Findings;
 use crate::args::{Common, Program};
 use crate::exit::{Failure, verdict};
+use crate::explain::{Advice, advice};
 use crate::output::{eprint, one_line, print, print_json, write_file};
 use crate::overwrite::{Kind, Overwrite};
 use crate::protocols::program;
 use crate::real::rerun;
-use crate::summary::{Printed, Summary, real_summary, summary};
+use crate::summary::{Printed, Summary, faults_behind, real_summary, summary, troubles};
 
 /// The terminal's diagram leaves out the middle of a longer exchange.
 const MOST_STEPS_PRINTED: usize = 10_000;
@@ -61,8 +67,8 @@ pub(crate) struct ReportArgs {
     allow_exec: bool,
 }
 
-pub(crate) fn report(args: &ReportArgs) -> Result<bool, Failure> {
-    if args.file.is_dir() { of_recording(args) } else { of_scenario(args) }
+pub(crate) fn report(args: &ReportArgs, changes: &[Change]) -> Result<bool, Failure> {
+    if args.file.is_dir() { of_recording(args, changes) } else { of_scenario(args, changes) }
 }
 
 /// The sequence diagram of one pair, as text.
@@ -82,31 +88,54 @@ fn simulated(scenario: &Scenario, seed: u64) -> Run<'_> {
     }
 }
 
-fn of_scenario(args: &ReportArgs) -> Result<bool, Failure> {
+fn of_scenario(args: &ReportArgs, changes: &[Change]) -> Result<bool, Failure> {
     let scenario = args.common.load(&args.file)?;
     args.overwrite.check(scenario.files(), Kind::Report, Some(&args.out))?;
     let seed = args.seed.unwrap_or(scenario.seed());
     if scenario.has_programs() {
-        return of_programs(args, &scenario, seed);
+        return of_programs(args, changes, &scenario, seed);
     }
     let run = simulated(&scenario, seed);
     let study = args.study(&run)?;
-    args.write(&run, &study, &summary(&scenario, &study.result), &study.result)
+    let result = &study.result;
+    let summary = summary(&scenario, result);
+    let advice = advice_on(result, &scenario, || advice(&args.file, &scenario, changes));
+    let findings = Findings { result, summary: &summary, faults: &run.faults, advice };
+    let html = page::render(&run, &study, &findings, &args.request(changes))?;
+    args.deliver(&html, &summary, result, result)
 }
 
-fn of_programs(args: &ReportArgs, scenario: &Scenario, seed: u64) -> Result<bool, Failure> {
+/// `explain` looks at the file, so its fix is no answer to a fault that the seed drew.
+fn advice_on(
+    result: &RunResult,
+    scenario: &Scenario,
+    ask: impl FnOnce() -> Option<Advice>,
+) -> Option<Advice> {
+    let listed = result.faults.len() - scenario.drawn_faults(result.seed).len();
+    let blamed = faults_behind(troubles(result).flat_map(|(.., causes)| causes));
+    let is_the_files = !result.is_clean() && blamed.iter().all(|&index| index < listed);
+    is_the_files.then(|| unlogged(ask))?
+}
+
+fn of_programs(
+    args: &ReportArgs,
+    changes: &[Change],
+    scenario: &Scenario,
+    seed: u64,
+) -> Result<bool, Failure> {
     if !args.pairs.is_empty() {
         return Err(Failure::bad_input("--pair is for a protocol, and programs have no ranks"));
     }
     let result = scenario.run(seed);
     verdict(&result)?;
     let summary = summary(scenario, &result);
-    let html =
-        programs::render(&result, &summary, &scenario.describe_faults(seed), &args.request());
+    let faults = scenario.describe_faults(seed);
+    let findings = Findings { result: &result, summary: &summary, faults: &faults, advice: None };
+    let html = programs::render(&findings, &args.request(changes));
     args.deliver(&html, &summary, &result, &result)
 }
 
-fn of_recording(args: &ReportArgs) -> Result<bool, Failure> {
+fn of_recording(args: &ReportArgs, changes: &[Change]) -> Result<bool, Failure> {
     if args.seed.is_some() || args.common.engine.is_some() || !args.program.words.is_empty() {
         return Err(Failure::bad_input(format!(
             "--seed, --engine and a command are for a scenario, and {} is a folder, so it is taken for a recording",
@@ -123,7 +152,10 @@ fn of_recording(args: &ReportArgs) -> Result<bool, Failure> {
         play: Box::new(|observer| Ok(rerun(&args.file, profile, observer)?.1.run)),
     };
     let printed = Printed::new(&file, &result, Some(replay));
-    args.write(&run, &args.study(&run)?, &real_summary(file.description(), &printed), &printed)
+    let (study, summary) = (args.study(&run)?, real_summary(file.description(), &printed));
+    let findings = Findings { result: &study.result, summary: &summary, faults: &[], advice: None };
+    let html = page::render(&run, &study, &findings, &args.request(changes))?;
+    args.deliver(&html, &summary, &printed, &study.result)
 }
 
 impl ReportArgs {
@@ -132,20 +164,9 @@ impl ReportArgs {
         Study::new(run)
     }
 
-    fn write(
-        &self,
-        run: &Run,
-        study: &Study,
-        summary: &Summary,
-        json: &impl serde::Serialize,
-    ) -> Result<bool, Failure> {
-        let html = page::render(run, study, summary, &self.request())?;
-        self.deliver(&html, summary, json, &study.result)
-    }
-
-    fn request(&self) -> Request<'_> {
+    fn request(&self, changes: &[Change]) -> Request<'_> {
         let name = self.file.file_name().map_or(&*self.file, Path::new).display().to_string();
-        Request { name, command: self.command(), pairs: &self.pairs }
+        Request { name, command: self.command(changes), pairs: &self.pairs }
     }
 
     fn deliver(
@@ -166,13 +187,15 @@ impl ReportArgs {
     }
 
     /// Without `--out`, so that the page does not depend on its own name.
-    fn command(&self) -> String {
+    fn command(&self, changes: &[Change]) -> String {
         let file = file_argument(&self.file.to_string_lossy());
         let flags = [
             ("--seed", self.seed.map(|seed| seed.to_string())),
             ("--profile", self.common.profile.clone()),
             ("--engine", self.common.engine.map(|engine| engine.to_string())),
         ];
+        let changes = changes.iter().map(|change| ("--set", Some(change.to_string())));
+        let flags: Vec<_> = flags.into_iter().chain(changes).collect();
         let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?]));
         let words = [program(), "report", &file].into_iter().chain(flags.flatten());
         let words = words.chain(self.allow_exec.then_some("--allow-exec"));

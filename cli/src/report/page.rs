@@ -1,4 +1,4 @@
-//! The HTML file: the sources in `page/`, and what they draw as one block of JSON.
+//! The page for a run of a protocol: the scripts in `page/`, and what they draw as one block of JSON.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,17 @@ use wireup_protocol::Rank;
 use wireup_protocol::job::{Outcome, RunResult};
 
 use super::cluster::Cluster;
+use super::frame::{self, LONGEST_TEXT, Request};
 use super::matrix::{Matrix, States};
 use super::pair::Pair;
 use super::sequence::{Step, Topic, clipped};
 use super::study::{Run, Study};
 use super::topology::Topology;
+use super::verdict::Findings;
 use crate::exit::Failure;
 use crate::output::{harmless, harmless_json};
-use crate::summary::Summary;
+use crate::summary::troubles;
 
-/// The version of the JSON's layout, which only the page's own script reads.
-const FORMAT: u32 = 1;
 /// Enough for every pair of 16 ranks.
 const MOST_PAIRS: usize = 120;
 /// The pairs share these, so a small job's are shown whole.
@@ -27,41 +27,22 @@ const MOST_STEPS_OF_A_PAIR: usize = 2000;
 const STEPS_OF_AN_ASKED_PAIR: usize = 10_000;
 const STEPS_OF_A_RANK: usize = 60;
 const STEPS_OF_FAULTS: usize = 400;
-const MOST_FAULTS_LISTED: usize = 24;
 const MOST_LINKS_LISTED: usize = 16;
-const LONGEST_TEXT: usize = 2000;
 
 const SCRIPT: &str = concat!(
-    "\"use strict\";\n",
     include_str!("page/dom.js"),
-    include_str!("page/verdict.js"),
     include_str!("page/topology.js"),
     include_str!("page/matrix.js"),
     include_str!("page/sequence.js"),
     include_str!("page/main.js"),
 );
 
-/// How the report was asked for.
-pub(super) struct Request<'a> {
-    pub(super) name: String,
-    /// A shell line that makes it again.
-    pub(super) command: String,
-    pub(super) pairs: &'a [Pair],
-}
-
 #[derive(Serialize)]
 struct Page<'a> {
-    format: u32,
-    version: &'static str,
-    name: &'a str,
     command: &'a str,
     recorded: bool,
     size: u32,
     outcome: Outcome,
-    passed: bool,
-    summary: &'a Summary,
-    faults: &'a [String],
-    fault_count: usize,
     topology: Topology<'a>,
     /// How many pairs were wanted or linked.
     pair_count: usize,
@@ -89,12 +70,13 @@ struct RankSteps<'a> {
 pub(super) fn render(
     run: &Run,
     study: &Study,
-    summary: &Summary,
+    findings: &Findings,
     request: &Request,
 ) -> Result<String, Failure> {
     let (result, size) = (&study.result, run.cluster.size());
     let states = States::new(size, &study.survey.pairs, result);
-    let pairs = chosen(request.pairs, result, &states, &run.cluster);
+    let losers = study.survey.rails.by_name.values().filter_map(|rail| Some(rail.lost?.1));
+    let pairs = chosen(request.pairs, result, losers, &states, &run.cluster);
     let share = (STEPS_FOR_ALL_PAIRS / pairs.len().max(1)).min(MOST_STEPS_OF_A_PAIR);
     let room = |topic| match topic {
         Topic::Pair(pair) if request.pairs.contains(&pair) => STEPS_OF_AN_ASKED_PAIR,
@@ -113,20 +95,13 @@ pub(super) fn render(
     let ranks: BTreeSet<Rank> =
         pairs.iter().flat_map(|p| [p.0, p.1]).chain(lone.to_vec()).collect();
     let page = Page {
-        format: FORMAT,
-        version: env!("CARGO_PKG_VERSION"),
-        name: &request.name,
         command: &request.command,
         recorded: run.recorded,
         size,
         outcome: result.outcome,
-        passed: result.passed,
-        summary,
-        faults: &run.faults[..run.faults.len().min(MOST_FAULTS_LISTED)],
-        fault_count: run.faults.len(),
         topology: Topology::new(
             &run.cluster,
-            &study.survey.tries,
+            &study.survey,
             &states.odd_machines(&run.cluster),
             result,
         ),
@@ -148,20 +123,24 @@ pub(super) fn render(
             .collect(),
         fault_steps: steps(Topic::Faults),
     };
-    Ok(html(&page, &states.matrix(size)))
+    Ok(frame::page(request, findings, &drawings(&page, &states.matrix(size)), SCRIPT))
 }
 
-/// Those asked for, those that the verdict names first, and then the most telling of the rest.
-fn chosen(asked: &[Pair], result: &RunResult, states: &States, cluster: &Cluster) -> Vec<Pair> {
-    const NAMED: usize = 10;
-    let failed = result.failures.iter().map(|failure| (failure.rank, failure.peer));
-    let stuck = result.stuck.iter().map(|stuck| (stuck.rank, stuck.peer));
+/// Those asked for, those that the page links to, and then the most telling of the rest.
+fn chosen(
+    asked: &[Pair],
+    result: &RunResult,
+    losers: impl Iterator<Item = Pair>,
+    states: &States,
+    cluster: &Cluster,
+) -> Vec<Pair> {
     // A rank that is in trouble by itself is shown beside a neighbour.
-    let named = (failed.take(NAMED).chain(stuck.take(NAMED))).map(|(rank, peer)| {
+    let named = troubles(result).take(RunResult::LISTED).map(|(rank, peer, _)| {
         Pair::new(rank, peer.unwrap_or(Rank(rank.0.checked_sub(1).unwrap_or(1))))
     });
     let mut seen = BTreeSet::new();
-    (asked.iter().copied().chain(named).chain(states.most_telling(cluster, MOST_PAIRS)))
+    let linked = asked.iter().copied().chain(named).chain(losers);
+    (linked.chain(states.most_telling(cluster, MOST_PAIRS)))
         .filter(|&pair| pair.is_within(cluster.size()) && seen.insert(pair))
         .take(MOST_PAIRS + asked.len())
         .collect()
@@ -174,29 +153,12 @@ fn links(run: &Run, result: &RunResult, pair: Pair) -> Vec<String> {
     own.take(MOST_LINKS_LISTED).map(|link| crate::summary::link(link, &host_of)).collect()
 }
 
-/// Users' text goes only where it cannot be markup: into JSON without a `<`, and escaped for a
-/// browser without scripts. Each piece is placed once, so none is searched for a placeholder.
-fn html(page: &Page, matrix: &Matrix) -> String {
+/// Users' text goes into JSON without a `<`, where it cannot be markup.
+fn drawings(page: &Page, matrix: &Matrix) -> String {
     let mut data = serde_json::to_value(page).expect("a page is plain data");
     tame(&mut data);
     data["matrix"] = serde_json::to_value(matrix).expect("a matrix is plain data");
-    let summary: Vec<_> =
-        page.summary.text().lines().map(|line| clipped(harmless(line), LONGEST_TEXT)).collect();
-    let (summary, data) = (summary.join("\n"), harmless_json(&data, &['<']));
-    let pieces = [
-        ("/* style */", include_str!("page/style.css")),
-        ("<!-- summary -->", &*quick_xml::escape::escape(&*summary)),
-        ("/* data */", &data),
-        ("/* script */", SCRIPT),
-    ];
-    let (mut html, mut rest) = (String::new(), include_str!("page/index.html"));
-    for (placeholder, piece) in pieces {
-        let (before, after) =
-            rest.split_once(placeholder).expect("the template has each, in order");
-        html.extend([before, piece]);
-        rest = after;
-    }
-    html + rest
+    frame::filled(include_str!("page/ranks.html"), &[("data", &harmless_json(&data, &['<']))])
 }
 
 fn tame(value: &mut Value) {

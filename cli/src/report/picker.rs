@@ -192,7 +192,7 @@ impl<'a> Picker<'a> {
                 self.say(between(rank, owner), Bad, format_args!("cannot get the key {key}"));
             }
             Input::Fired(timer) => {
-                self.timer = Some((format!("timer {timer:?} fires"), Vec::new()))
+                self.timer = Some((format!("timer fires: {}", in_words(timer)), Vec::new()))
             }
             Input::Connect { peers, sends_follow: false } => {
                 for peer in peers {
@@ -285,12 +285,12 @@ impl<'a> Picker<'a> {
                 );
             }
             Output::LinkDown { link: Link::Datagram { to, .. } } => {
-                self.say(self.datagram_topic(rank, to), Warning, format_args!("link down"));
+                self.say(self.datagram_topic(rank, to), Down, format_args!("link down"));
             }
             Output::LinkDown { link } => {
                 Handle::of(link)
                     .into_iter()
-                    .for_each(|handle| on!(handle, Local, Warning, "link down"));
+                    .for_each(|handle| on!(handle, Local, Down, "link down"));
             }
             Output::Ready => self.say(Topic::Rank(rank), Quiet, format_args!("is ready")),
             Output::PeerRestarted { peer } => {
@@ -387,6 +387,32 @@ impl<'a> Picker<'a> {
     }
 }
 
+/// A timer's name, such as `Retry(Rank(3))` or `tcp:retry:3`, without its punctuation.
+fn in_words(timer: &dyn Debug) -> String {
+    let (mut words, mut last) = (String::new(), ' ');
+    for c in format!("{timer:?}").chars() {
+        words.extend((c.is_uppercase() && last.is_lowercase()).then_some(' '));
+        if c.is_alphanumeric() {
+            words.extend(c.to_lowercase())
+        } else {
+            words.push(' ')
+        }
+        last = c;
+    }
+    words.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 pub(super) fn between(rank: Rank, peer: Rank) -> Topic {
     if rank == peer { Topic::Rank(rank) } else { Topic::Pair(Pair::new(rank, peer)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timer_is_named_in_words() {
+        assert_eq!(in_words(&format_args!("GiveUp {{ peer: Rank(3) }}")), "give up peer rank 3");
+        assert_eq!(in_words(&format_args!("tcp:next-rail:3")), "tcp next rail 3");
+    }
 }

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use quick_xml::escape::escape;
 use wireup_protocol::job::RunResult;
 use wireup_protocol::job::hosted::{Connection, Hosted, Process};
 use wireup_protocol::text::{count, duration, size, some_of};
 
-use super::page::Request;
-use crate::output::harmless;
-use crate::summary::Summary;
+use super::frame::{self, Request, text};
+use super::verdict::Findings;
 
 /// Past this, the rows of what ended well are left out.
 const MOST_ROWS: usize = 5000;
@@ -27,21 +25,12 @@ struct Row {
     is_trouble: bool,
 }
 
-fn text(raw: &str) -> String {
-    escape(harmless(raw)).into_owned()
-}
-
 fn time(nanoseconds: u64) -> String {
     duration(Duration::from_nanos(nanoseconds))
 }
 
-/// `faults` describes each, in the order of their indices.
-pub(super) fn render(
-    result: &RunResult,
-    summary: &Summary,
-    faults: &[String],
-    request: &Request,
-) -> String {
+pub(super) fn render(findings: &Findings, request: &Request) -> String {
+    let Findings { result, faults, .. } = *findings;
     let none = Hosted::default();
     let hosted = result.hosted.as_ref().unwrap_or(&none);
     let by_pid = hosted.processes.iter().map(|process| (process.pid, process)).collect();
@@ -73,45 +62,9 @@ pub(super) fn render(
         (total > rows.len())
             .then(|| format!(" {} rows are left out; --json has all.", total - rows.len())),
     );
-    let parts = [
-        ("style", [include_str!("page/style.css"), include_str!("page/programs.css")].concat()),
-        ("name", text(&request.name)),
-        ("verdict", verdict(result, summary)),
-        ("note", note),
-        ("span", time(span)),
-        ("rows", rows.iter().map(|row| draw(row, span)).collect()),
-        ("command", text(&request.command)),
-    ];
-    // One pass, so that a user's text is never taken for a place to fill.
-    let fill = |(index, piece): (usize, &str)| match parts.iter().find(|(name, _)| *name == piece) {
-        Some((_, part)) if index % 2 == 1 => part.clone(),
-        _ => piece.to_owned(),
-    };
-    include_str!("page/programs.html").split('@').enumerate().map(fill).collect()
-}
-
-fn verdict(result: &RunResult, summary: &Summary) -> String {
-    let mood = if result.is_clean() { "sound" } else { "unsound" };
-    let ending = if result.passed { "passed" } else { "failed" };
-    let mut html = format!(
-        "<section id=\"verdict\" class=\"{mood}\"><div class=\"bar\"><h1 id=\"headline\">{}</h1>\
-        <p id=\"ending\" class=\"{ending}\">{}</p></div><p class=\"note\">{}</p>",
-        text(&summary.headline),
-        text(&summary.ending),
-        text(&summary.setting),
-    );
-    for section in &summary.sections {
-        let class = if section.trouble { "findings trouble" } else { "findings" };
-        html += &format!("<div class=\"{class}\"><h2>{}</h2><ul>", text(&section.title));
-        for item in &section.items {
-            let causes: String =
-                item.causes.iter().map(|cause| format!("<li>{}</li>", text(cause))).collect();
-            html += &format!("<li><span>{}</span><ul>{causes}</ul></li>", text(&item.text));
-        }
-        html.extend((section.more > 0).then(|| format!("<li>and {} more</li>", section.more)));
-        html += "</ul></div>";
-    }
-    html + "</section>"
+    let rows: String = rows.iter().map(|row| draw(row, span)).collect();
+    let parts = [("note", &*note), ("span", &time(span)), ("rows", &rows)];
+    frame::page(request, findings, &frame::filled(include_str!("page/programs.html"), &parts), "")
 }
 
 fn who(process: &Process) -> String {

@@ -30,6 +30,8 @@ pub(super) enum Tone {
     Good,
     Mark,
     Warning,
+    /// A link has gone down.
+    Down,
     Bad,
     Fault,
     Healed,

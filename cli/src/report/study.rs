@@ -40,6 +40,10 @@ impl<'a> Study<'a> {
     pub(super) fn new(run: &'a Run<'a>) -> Result<Self, Failure> {
         let mut survey = Survey::new(&run.cluster);
         let result = (run.play)(&mut |at, event| survey.observe(nanos(at), event))?;
+        // A simulation's clock starts at 0 even if its first rank starts later, as the faults' does.
+        if !run.recorded {
+            survey.began = 0;
+        }
         Ok(Self { run, result, origins: survey.take_origins(), survey })
     }
 

@@ -1,45 +1,52 @@
 //! The first pass over a run: a few numbers for every pair, rail and connection, and no events.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use rustc_hash::FxHashMap;
 use wireup_protocol::observe::Event;
 use wireup_protocol::{Completion, DatagramAddr, Input, Link, Output, QpId, Rank, SocketId};
 
-use super::cluster::{Cluster, Nic};
+use super::cluster::Cluster;
 use super::matching::{Accept, Clues, Dial, Target, origins};
 use super::pair::Pair;
+use super::rails::{Ends, Rails};
 
 /// What became of the traffic between two ranks.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
     pub(super) wanted: bool,
+    /// Whether they ever had a link, or a message got through.
+    pub(super) has_met: bool,
+    /// Whether the application has asked to disconnect since it last asked to connect.
+    is_leaving: bool,
     /// Messages sent, less those delivered.
     pub(super) undelivered: i32,
     /// Whether a dial failed, a connection broke or a rank restarted.
     pub(super) troubled: bool,
 }
 
-/// How often each interface and rail was tried, by a dial or a datagram.
-#[derive(Default)]
-pub(super) struct Tries<'a> {
-    pub(super) by_nic: FxHashMap<Nic, u64>,
-    /// By the names of the two interfaces, in order.
-    pub(super) by_rail: BTreeMap<[&'a str; 2], u64>,
+/// A dial that its rank has not closed.
+#[derive(Clone)]
+struct HeldDial {
+    number: u32,
+    /// Until it is connected.
+    target: Option<Box<Target>>,
+    ends: Ends,
+    is_link: bool,
 }
 
-/// A dial's number, and its target until it is connected.
-type HeldDial = (u32, Option<Box<Target>>);
 /// A machine and an address on it.
 type Place = (Option<usize>, DatagramAddr);
 
 pub(super) struct Survey<'a> {
     cluster: &'a Cluster<'a>,
     pub(super) pairs: FxHashMap<Pair, Tally>,
-    pub(super) tries: Tries<'a>,
-    /// The time of the earliest event.
+    pub(super) rails: Rails<'a>,
+    /// The time that is shown as 0.
     pub(super) began: u64,
+    faults_in_force: usize,
+    /// Whether the node has warned since its last input.
+    has_warned: bool,
     dials: Vec<Dial>,
     accepts: Vec<Accept>,
     /// By rank, the dials that it holds.
@@ -75,8 +82,10 @@ impl<'a> Survey<'a> {
         Self {
             cluster,
             pairs: FxHashMap::default(),
-            tries: Tries::default(),
+            rails: Rails::default(),
             began: u64::MAX,
+            faults_in_force: 0,
+            has_warned: false,
             dials: Vec::new(),
             accepts: Vec::new(),
             dialled: vec![FxHashMap::default(); cluster.size() as usize],
@@ -91,6 +100,8 @@ impl<'a> Survey<'a> {
         self.began = self.began.min(at);
         match event {
             Event::Start(rank) => self.dialled[rank.index()].clear(),
+            Event::FaultStarts(_) => self.faults_in_force += 1,
+            Event::FaultEnds(_) => self.faults_in_force = self.faults_in_force.saturating_sub(1),
             Event::DialledBy(rank) => self.dialler = Some(rank),
             Event::Input(rank, input) => self.input(at, rank, input),
             Event::Output(rank, output) => self.output(at, rank, output),
@@ -113,14 +124,22 @@ impl<'a> Survey<'a> {
     }
 
     fn input<T>(&mut self, at: u64, rank: Rank, input: Input<T>) {
+        self.has_warned = false;
         match input {
             Input::Connect { peers, .. } => {
-                peers.into_iter().for_each(|peer| self.tally(rank, peer).wanted = true);
+                for peer in peers {
+                    let tally = self.tally(rank, peer);
+                    (tally.wanted, tally.is_leaving) = (true, false);
+                }
+            }
+            Input::Disconnect { peers } => {
+                peers.into_iter().for_each(|peer| self.tally(rank, peer).is_leaving = true);
             }
             Input::Send { peer, .. } => self.tally(rank, peer).undelivered += 1,
             Input::Connected { stream, local } => {
                 let held = self.dialled[rank.index()].get_mut(&Handle::Stream(stream.0));
-                if let Some((dial, target)) = held.and_then(|(dial, to)| Some((*dial, to.take()?)))
+                if let Some((dial, target)) =
+                    held.and_then(|it| Some((it.number, it.target.take()?)))
                 {
                     let [exact, by_port, _] =
                         target.stream_clues(Some(local.ip()), Some(local.port()));
@@ -142,11 +161,11 @@ impl<'a> Survey<'a> {
                 self.accepts.push(Accept { dialler, clues, at });
             }
             Input::DialFailed { stream, .. } | Input::Broken { stream, .. } => {
-                self.trouble(rank, Handle::Stream(stream.0));
+                self.trouble(at, rank, Handle::Stream(stream.0));
             }
             Input::CmFailed { qp, .. }
             | Input::Completion { qp, completion: Completion::SendFailed(_) } => {
-                self.trouble(rank, Handle::QueuePair(qp.0));
+                self.trouble(at, rank, Handle::QueuePair(qp.0));
             }
             Input::DatagramBound { socket, address: Ok(address) } => {
                 self.sockets.insert((rank, socket), address.ip);
@@ -163,27 +182,36 @@ impl<'a> Survey<'a> {
                 let from = from.or_else(|| self.cluster.host_of(rank)?.source_for(to.ip()));
                 let target = self.target(rank, to, to.ip());
                 let dial = self.dial(at, (rank, peer), from, to, target.stream_clues(from, None));
-                self.dialled[rank.index()]
-                    .insert(Handle::Stream(stream.0), (dial, Some(target.into())));
+                let dial = HeldDial { target: Some(target.into()), ..dial };
+                self.dialled[rank.index()].insert(Handle::Stream(stream.0), dial);
             }
             Output::CmConnect { qp, peer, to, from, private, .. } => {
                 let clues = self.target(rank, to, to.ip()).queue_pair_clues(from, &private);
                 let dial = self.dial(at, (rank, peer), Some(from), to, clues);
-                self.dialled[rank.index()].insert(Handle::QueuePair(qp.0), (dial, None));
+                self.dialled[rank.index()].insert(Handle::QueuePair(qp.0), dial);
             }
             Output::Close { stream } => self.close(at, rank, Handle::Stream(stream.0)),
             Output::CloseQp { qp } => self.close(at, rank, Handle::QueuePair(qp.0)),
             Output::SendTo { socket, to, .. } => {
-                let from =
-                    self.sockets.get(&(rank, socket)).and_then(|&ip| self.cluster.nic(rank, ip));
-                self.tried([from, self.cluster.destination(rank, to.ip)]);
+                let ends = self.datagram_ends(rank, socket, to);
+                self.rails.note(self.cluster, ends, |rail| rail.tries += 1);
             }
-            Output::LinkUp { peer, link: Link::QueuePair(qp), .. } => {
-                if let Some(accept) = self.anonymous.remove(&(rank, qp)) {
-                    self.accepts[accept].dialler = Some(peer);
-                }
+            Output::LinkUp { peer, link, .. } => self.link_up(rank, peer, link),
+            Output::LinkDown { link: Link::Datagram { socket, to } } => {
+                let pair = Pair::new(rank, self.binder(at, rank, to).unwrap_or(rank));
+                self.link_ends(at, pair, self.datagram_ends(rank, socket, to), false);
             }
-            Output::Deliver { peer, .. } => self.tally(rank, peer).undelivered -= 1,
+            Output::LinkDown { link } => {
+                Handle::of(link)
+                    .into_iter()
+                    .for_each(|handle| self.unlink(at, rank, handle, false));
+            }
+            Output::Warn { .. } => self.has_warned = true,
+            Output::Deliver { peer, .. } => {
+                let tally = self.tally(rank, peer);
+                (tally.undelivered, tally.has_met) = (tally.undelivered - 1, true);
+            }
+            Output::Relay { peer } => self.tally(rank, peer).has_met = true,
             Output::PeerRestarted { peer } => self.tally(rank, peer).troubled = true,
             _ => {}
         }
@@ -206,27 +234,68 @@ impl<'a> Survey<'a> {
         from: Option<IpAddr>,
         to: SocketAddr,
         clues: Clues,
-    ) -> u32 {
-        let from = from.and_then(|ip| self.cluster.nic(rank, ip));
-        self.tried([from, self.cluster.nic(peer, to.ip())]);
+    ) -> HeldDial {
+        let ends =
+            [from.and_then(|ip| self.cluster.nic(rank, ip)), self.cluster.nic(peer, to.ip())];
+        self.rails.note(self.cluster, ends, |rail| rail.tries += 1);
         self.dials.push(Dial { rank, pair: Pair::new(rank, peer), clues, at, until: u64::MAX });
-        self.dials.len() as u32 - 1
+        HeldDial { number: self.dials.len() as u32 - 1, target: None, ends, is_link: false }
     }
 
-    fn tried(&mut self, nics: [Option<Nic>; 2]) {
-        nics.iter().flatten().for_each(|nic| *self.tries.by_nic.entry(*nic).or_default() += 1);
-        *self.tries.by_rail.entry(self.cluster.rail(nics)).or_default() += 1;
+    fn datagram_ends(&self, rank: Rank, socket: SocketId, to: DatagramAddr) -> Ends {
+        let from = self.sockets.get(&(rank, socket)).and_then(|&ip| self.cluster.nic(rank, ip));
+        [from, self.cluster.destination(rank, to.ip)]
     }
 
-    fn trouble(&mut self, rank: Rank, handle: Handle) {
-        if let Some(&(dial, _)) = self.dialled[rank.index()].get(&handle) {
-            self.pairs.entry(self.dials[dial as usize].pair).or_default().troubled = true;
+    /// A connection is followed at the end that dialled it.
+    fn link_up(&mut self, rank: Rank, peer: Rank, link: Link) {
+        self.tally(rank, peer).has_met = true;
+        if let Link::QueuePair(qp) = link
+            && let Some(accept) = self.anonymous.remove(&(rank, qp))
+        {
+            self.accepts[accept].dialler = Some(peer);
+        }
+        let ends = if let Link::Datagram { socket, to } = link {
+            self.datagram_ends(rank, socket, to)
+        } else {
+            let held = Handle::of(link).and_then(|it| self.dialled[rank.index()].get_mut(&it));
+            let Some(dial) = held else { return };
+            dial.is_link = true;
+            dial.ends
+        };
+        self.rails.note(self.cluster, ends, |rail| rail.had_link = true);
+    }
+
+    fn unlink(&mut self, at: u64, rank: Rank, handle: Handle, broke: bool) {
+        if let Some(dial) = self.dialled[rank.index()].get_mut(&handle).filter(|it| it.is_link) {
+            dial.is_link = false;
+            let (pair, ends) = (self.dials[dial.number as usize].pair, dial.ends);
+            self.link_ends(at, pair, ends, broke);
+        }
+    }
+
+    /// A node does not say why it gives a link up. It counts as lost if something was wrong just then.
+    fn link_ends(&mut self, at: u64, pair: Pair, ends: Ends, broke: bool) {
+        let tally = self.pairs.entry(pair).or_default();
+        if !tally.is_leaving && (broke || self.has_warned || self.faults_in_force > 0) {
+            tally.troubled = true;
+            self.rails.note(self.cluster, ends, |rail| rail.lose(at, pair));
+        } else {
+            self.rails.note(self.cluster, ends, |rail| rail.closed = true);
+        }
+    }
+
+    fn trouble(&mut self, at: u64, rank: Rank, handle: Handle) {
+        if let Some(dial) = self.dialled[rank.index()].get(&handle) {
+            self.pairs.entry(self.dials[dial.number as usize].pair).or_default().troubled = true;
+            self.unlink(at, rank, handle, true);
         }
     }
 
     fn close(&mut self, at: u64, rank: Rank, handle: Handle) {
-        if let Some((dial, _)) = self.dialled[rank.index()].remove(&handle) {
-            self.dials[dial as usize].until = at;
+        self.unlink(at, rank, handle, false);
+        if let Some(dial) = self.dialled[rank.index()].remove(&handle) {
+            self.dials[dial.number as usize].until = at;
         }
     }
 }

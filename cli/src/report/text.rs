@@ -38,7 +38,8 @@ pub(super) fn draw(cluster: &Cluster, pair: Pair, threads: &BTreeMap<Topic, Vec<
         };
         let who =
             if [pair.0, pair.1].contains(&rank) { String::new() } else { format!("rank {rank}: ") };
-        let sign = if matches!(step.tone, Tone::Bad | Tone::Warning) { "! " } else { "" };
+        let sign =
+            if matches!(step.tone, Tone::Bad | Tone::Warning | Tone::Down) { "! " } else { "" };
         let text = format!("{sign}{number}{who}{text}");
         let (on_left, arrow) = (rank == pair.0, arrow(step, rank));
         for (nth, part) in textwrap::wrap(&text, COLUMN).iter().enumerate() {

@@ -10,7 +10,10 @@ use wireup_protocol::text::{count, list};
 use wireup_protocol::{Rank, Transport};
 
 use super::cluster::{Cluster, Machine, Nic, subnet};
-use super::survey::Tries;
+use super::pair::Pair;
+use super::rails::{History, Rails};
+use super::sequence::moment;
+use super::survey::Survey;
 
 /// Up to this many hosts are drawn one by one.
 const FEW_HOSTS: usize = 4;
@@ -52,13 +55,30 @@ struct Port<'a> {
     links: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Usage {
+    #[default]
     Idle,
     Linked,
-    /// Ranks tried it, and it carries no link.
+    /// Ranks tried it, and it never carried a link.
     Tried,
+    /// Its links were closed in good order.
+    Closed,
+    Lost,
+}
+
+impl Usage {
+    fn of(history: Option<&History>, has_links: bool) -> Self {
+        match history {
+            _ if has_links => Self::Linked,
+            None => Self::Idle,
+            Some(History { had_link: false, .. }) => Self::Tried,
+            Some(History { closed: true, lost: None, .. }) => Self::Closed,
+            // A rank that dies says nothing of its links.
+            Some(_) => Self::Lost,
+        }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -68,11 +88,14 @@ struct Rail<'a> {
     /// Dials and datagrams.
     tries: u64,
     links: u64,
+    usage: Usage,
+    /// When it first lost a link, and whose.
+    lost: Option<(String, Pair)>,
 }
 
 struct Builder<'a, 'b> {
     cluster: &'b Cluster<'a>,
-    tries: &'b Tries<'a>,
+    rails: &'b Rails<'a>,
     odd: &'b BTreeMap<usize, usize>,
     links: FxHashMap<Nic, u64>,
     segments: Vec<(u32, String)>,
@@ -83,12 +106,12 @@ struct Builder<'a, 'b> {
 impl<'a> Topology<'a> {
     pub(super) fn new(
         cluster: &Cluster<'a>,
-        tries: &Tries<'a>,
+        survey: &Survey<'a>,
         odd: &BTreeMap<usize, usize>,
         result: &RunResult,
     ) -> Self {
-        let tried = |(&interfaces, &tries)| (interfaces, Rail { tries, ..Rail::default() });
-        let mut rails: BTreeMap<_, _> = tries.by_rail.iter().map(tried).collect();
+        let histories = &survey.rails.by_name;
+        let mut rails: BTreeMap<_, _> = histories.keys().map(|&it| (it, Rail::default())).collect();
         let mut links: FxHashMap<Nic, u64> = FxHashMap::default();
         for link in &result.links {
             let nics = [cluster.nic(link.a, link.a_addr), cluster.nic(link.b, link.b_addr)];
@@ -97,13 +120,26 @@ impl<'a> Topology<'a> {
             rail.transports.insert(link.transport);
             rail.links += 1;
         }
-        let mut rails: Vec<_> =
-            rails.into_iter().map(|(interfaces, rail)| Rail { interfaces, ..rail }).collect();
+        let complete = |(interfaces, rail): (_, Rail)| {
+            let history = histories.get(&interfaces);
+            let History { tries, lost, .. } = history.copied().unwrap_or_default();
+            let lost = lost.map(|(at, pair)| (moment(at - survey.began), pair));
+            let Rail { transports, links, .. } = rail;
+            Rail {
+                interfaces,
+                transports,
+                tries,
+                links,
+                usage: Usage::of(history, links > 0),
+                lost,
+            }
+        };
+        let mut rails: Vec<_> = rails.into_iter().map(complete).collect();
         rails.sort_by_key(|rail| std::cmp::Reverse(rail.links));
 
         let mut builder = Builder {
             cluster,
-            tries,
+            rails: &survey.rails,
             odd,
             links,
             segments: Vec::new(),
@@ -132,11 +168,7 @@ impl<'a> Topology<'a> {
 
 impl<'a> Builder<'a, '_> {
     fn usage(&self, nic: Nic) -> Usage {
-        match (self.links.contains_key(&nic), self.tries.by_nic.contains_key(&nic)) {
-            (true, _) => Usage::Linked,
-            (false, true) => Usage::Tried,
-            (false, false) => Usage::Idle,
-        }
+        Usage::of(self.rails.by_nic.get(&nic), self.links.contains_key(&nic))
     }
 
     /// The groups of machines to draw, and how many machines that leaves out. Trouble has first claim.
@@ -150,7 +182,8 @@ impl<'a> Builder<'a, '_> {
                 })
                 .collect();
             let is_odd = self.odd.contains_key(&machine);
-            let fine = !is_odd && ports.iter().all(|(.., usage)| *usage != Usage::Tried);
+            let fine = !is_odd
+                && ports.iter().all(|(.., usage)| !matches!(usage, Usage::Tried | Usage::Lost));
             let apart = (is_odd || machines.len() <= FEW_HOSTS).then_some(machine);
             by_likeness.entry((fine, apart, ranks.is_empty(), ports)).or_default().push(machine);
         }
@@ -225,7 +258,7 @@ fn remarks(interface: &Interface) -> String {
     let remarks = [
         (!interface.up).then(|| "down".to_owned()),
         (interface.up && !interface.carrier).then(|| "no carrier".to_owned()),
-        interface.rdma.as_ref().map(|rdma| format!("{:?}", rdma.kind).to_lowercase()),
+        interface.rdma.as_ref().map(|rdma| rdma.kind.to_string()),
         odd_mtu.then(|| format!("MTU {}", interface.mtu)),
     ];
     list(remarks.into_iter().flatten())

@@ -6,7 +6,7 @@ use wireup_protocol::job::hosted::{Frame, Hosted, LiveProcess, program_name};
 use wireup_protocol::job::{Outcome, RunResult, Stuck};
 use wireup_protocol::text::{count, duration, some_of};
 
-use super::{Item, Summary, alike, ending};
+use super::{Item, Line, Subject, Summary, alike, ending};
 
 /// Of a deeper stack, the innermost calls are shown; `--json` has all.
 const FRAMES_SHOWN: usize = 12;
@@ -32,8 +32,8 @@ pub(super) fn summary(description: Option<&str>, result: &RunResult) -> Summary 
     let failures = result.failures.iter().map(|failure| {
         let crashed = hosted.processes.iter().filter(|process| !process.stack.is_empty());
         let crash = crashed.min_by_key(|process| process.ended_at_ns).map(|it| stack(&it.stack));
-        let causes = crash.into_iter().chain(failure.causes.iter().map(|cause| cause.text.clone()));
-        Item { text: failure.detail.clone(), causes: causes.collect(), pair: None }
+        let causes = crash.map(Line::from).into_iter().chain(failure.causes.iter().map(Line::from));
+        Item { text: failure.detail.clone(), causes: causes.collect(), pairs: Vec::new() }
     });
     summary.add("Failed", result.failures.len(), failures);
     summary.add_stuck_processes(&result.stuck);
@@ -42,7 +42,7 @@ pub(super) fn summary(description: Option<&str>, result: &RunResult) -> Summary 
         "Violations",
         violations.map(|it| format!("{}: {}", it.name, it.detail)).collect(),
     );
-    summary.sections.iter_mut().for_each(|section| section.trouble = true);
+    summary.sections.iter_mut().for_each(|section| section.subject = Subject::Trouble);
     summary.add("Denied", hosted.denied.len(), hosted.denied.iter().cloned());
 
     let mut output = Vec::new();
@@ -73,15 +73,17 @@ impl Summary {
         let item = |group: &Vec<&(&Stuck, &LiveProcess)>| {
             let (stuck, process) = group[0];
             let main = process.threads.iter().take(1).filter(|main| !main.stack.is_empty());
-            let mut causes: Vec<String> = main.map(|main| stack(&main.stack)).collect();
+            let mut causes: Vec<Line> = main.map(|main| stack(&main.stack).into()).collect();
             let others = process.threads.iter().skip(1);
             causes.extend(
-                others.take(PROCESSES_SHOWN).map(|it| format!("thread {} {}", it.tid, it.state)),
+                others
+                    .take(PROCESSES_SHOWN)
+                    .map(|it| format!("thread {} {}", it.tid, it.state).into()),
             );
-            causes.extend(stuck.causes.iter().map(|cause| cause.text.clone()));
+            causes.extend(stuck.causes.iter().map(Line::from));
             let likewise = some_of(group[1..].iter().map(|(_, other)| who(other)));
-            causes.extend((group.len() > 1).then(|| format!("likewise {likewise}")));
-            Item { text: format!("{} {}", who(process), stuck.detail), causes, pair: None }
+            causes.extend((group.len() > 1).then(|| format!("likewise {likewise}").into()));
+            Item { text: format!("{} {}", who(process), stuck.detail), causes, pairs: Vec::new() }
         };
         self.push("Stuck", groups.len(), groups.iter().take(PROCESSES_SHOWN).map(item).collect());
     }

@@ -134,5 +134,5 @@ fn the_manual_shows_what_its_command_prints() {
     let (status, summary) =
         text(&mut explain("scenarios/recordings/docker0-same-address", &EXCLUDE));
     assert_eq!(status, 1);
-    assert_has(&fs::read_to_string(root().join("docs/explain.md")).unwrap(), &summary);
+    assert_has(&fs::read_to_string(root().join("docs/guides/explain.md")).unwrap(), &summary);
 }

@@ -76,9 +76,7 @@ fn whatever_is_listed_can_be_used() {
 #[test]
 fn the_schema_names_what_the_manual_does() {
     let schema = parsed(&Folder::new().wireup("schema").passed());
-    let page =
-        |name| std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR")));
-    let manual = ["scenarios", "hunting", "programs"].map(|name| page(name).unwrap()).concat();
+    let manual = include_str!("../../../docs/reference/keys.md");
     for table in schema["definitions"].as_object().unwrap().values().chain([&schema]) {
         for key in table["properties"].as_object().into_iter().flat_map(|keys| keys.keys()) {
             assert!(manual.contains(key), "the manual lacks `{key}`");

@@ -1,4 +1,4 @@
-//! Past each limit in `docs/scenarios.md`, the refusal comes before memory or time runs out.
+//! Past each limit in `docs/reference/limits.md`, the refusal comes before memory or time runs out.
 
 use std::fs::File;
 

@@ -1,5 +1,5 @@
 //! What is known of a host from a look at it. As JSON it is the file of `wireup collect`, and
-//! the output of `ip` and `ifconfig` is read into the same. `docs/collect.md` describes every key.
+//! the output of `ip` and `ifconfig` is read into the same. `docs/reference/collect.md` describes every key.
 
 use std::net::IpAddr;
 

@@ -14,7 +14,7 @@ use crate::text::duration;
 /// The cost that is a time: until the workload was done, in a job that connected.
 pub const CONNECT_NS: &str = "connect_ns";
 
-/// The costs that wireup counts itself. `docs/costs.md` says what each is.
+/// The costs that wireup counts itself. `docs/guides/costs.md` says what each is.
 pub const COSTS: [&str; 7] =
     ["dials", "lookups", "bytes", "descriptors", "queue_pairs", "posted_bytes", CONNECT_NS];
 

@@ -127,6 +127,8 @@ impl Expect {
         if result.no_pair && result.outcome == Outcome::Connected && self.links != Some(0) {
             unmet.push(NO_PAIR.to_owned());
         }
+        let help = "take the rule out, or write what it does to the job";
+        unmet.extend(result.doubt.iter().map(|doubt| format!("{doubt} ({help})")));
         result.passed = unmet.is_empty();
         result.unmet = unmet;
     }

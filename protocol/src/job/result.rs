@@ -78,6 +78,10 @@ pub struct RunResult {
     pub stuck_count: usize,
     /// The first [`RunResult::LISTED`] of them.
     pub stuck: Vec<Stuck>,
+    /// The rest of them, for a drawing of the whole job.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub stuck_unlisted: Vec<(Rank, Option<Rank>)>,
     /// The first [`RunResult::LISTED`] distinct warnings.
     pub warnings: Vec<Warning>,
     /// How often each rare branch ran.
@@ -94,6 +98,10 @@ pub struct RunResult {
     /// Whether the workload has no two ranks talk to each other.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_pair: bool,
+    /// A firewall rule that is not understood and that let a packet through, in a sentence. Such a
+    /// run may not be what really happens, so it does not pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
     /// The expectations that do not hold, a sentence each.
     pub unmet: Vec<String>,
     /// The first [`RunResult::LISTED`] steps of the scenario's schedule that could not happen.

@@ -338,6 +338,7 @@ impl Verdict {
             violations: self.violations.values().flatten().cloned().collect(),
             stuck_count: waiting.len(),
             stuck: waiting.iter().take(RunResult::LISTED).map(stuck).collect(),
+            stuck_unlisted: waiting.iter().skip(RunResult::LISTED).map(|it| (it.0, it.1)).collect(),
             warnings: self.warnings.values().flatten().take(RunResult::LISTED).cloned().collect(),
             marks: self.marks.iter().map(|(name, &count)| (name.to_string(), count)).collect(),
             costs: self.bill.by_name(),

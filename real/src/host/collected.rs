@@ -1,4 +1,4 @@
-//! The file that `wireup collect` writes. `docs/collect.md` describes every key.
+//! The file that `wireup collect` writes. `docs/reference/collect.md` describes every key.
 
 use std::collections::BTreeSet;
 
@@ -84,6 +84,11 @@ impl Collected {
     /// The host's name.
     pub fn host(&self) -> &str {
         &self.0.host
+    }
+
+    /// Whether it holds any listing of firewall rules.
+    pub fn has_firewall(&self) -> bool {
+        self.0.firewall.iter().flat_map(|it| &it.listings).any(|it| !it.lines.is_empty())
     }
 
     /// Why the firewall may have rules that are missing here, if it may.

@@ -1,4 +1,4 @@
-//! Our two engines beside `turmoil::Sim`, madsim and a bare event queue. See `docs/performance.md`.
+//! Our two engines beside `turmoil::Sim`, madsim and a bare event queue. See `docs/reference/performance.md`.
 //!
 //! `cargo bench --bench engines [-- quick|million]`. Each figure comes from a process of its own, so that
 //! peak memory is its alone. `-- ENGINE RANKS IDLE_SECONDS` is such a process, and suits a profiler.

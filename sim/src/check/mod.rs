@@ -1,4 +1,4 @@
-//! Trying every order of a small job's events. `docs/check.md` says what that covers.
+//! Trying every order of a small job's events. `docs/reference/search.md` says what that covers.
 //!
 //! ```
 //! use wireup_sim::{Scenario, check::Bounds};

@@ -51,6 +51,7 @@ pub(super) fn conclude<N: Node, P: Pipe>(
         let is_over = |fault| faults.stage(fault) == Stage::Over;
         notes.forget_what_has_ended(is_over, |process| kernel.cx.processes.has_power(process));
     }
+    let doubt = kernel.cx.fabric.doubt();
     // A large job's result takes the place of its connections.
     drop(kernel);
     let (mut verdict, processes, exchange) = ranks.into_parts();
@@ -72,6 +73,7 @@ pub(super) fn conclude<N: Node, P: Pipe>(
     };
     let mut result = verdict.conclude(ending, |rank, peer| evidence.explain(rank, peer));
     result.faults = faults.reports();
+    result.doubt = doubt;
     result.set_elapsed(elapsed * 1000);
     result.trace_hash = trace.finish()?;
     Ok(result)

@@ -210,12 +210,33 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
                 Alarm::Fenced(rank) => self.ranks.feed(site, rank, Input::Fenced),
                 Alarm::Turn(turn) => self.ranks.take_turn(site, turn),
                 Alarm::Key(rank, key) => self.ranks.look_up_key(site, rank, *key),
-                Alarm::LookedUp(rank) => self.ranks.unblock(site, rank),
+                Alarm::LookedUp(rank) => self.catch_up(rank),
                 Alarm::Phase(rank) => self.ranks.end_idling(site, rank),
                 Alarm::FaultStarts(index) => self.start_fault(index),
                 Alarm::FaultEnds(index) => self.end_fault(index),
             },
             _ => unreachable!("the kernel keeps its own events"),
+        }
+    }
+
+    /// Gives a rank what came while it waited for its lookups, until it has to wait again. Datagrams
+    /// go first: they may be the answers for want of which its timers would make it look up more.
+    #[inline(never)]
+    fn catch_up(&mut self, rank: Rank) {
+        self.ranks.unblock(&mut self.site, rank);
+        while !self.ranks.is_blocked(rank) && !self.ranks.is_cut_short() {
+            let unread = self.site.kernel.datagrams.unread(process_of(rank)).map(Event::Ready);
+            if self.site.has_just_triggered_a_fault() {
+                // The fault strikes before anything else happens.
+                while let Some(event) = self.ranks.next_deferred(rank) {
+                    self.site.timeline().schedule(0, event);
+                }
+                return;
+            }
+            match unread.or_else(|| self.ranks.next_deferred(rank)) {
+                Some(event) => self.handle(event),
+                None => return,
+            }
         }
     }
 

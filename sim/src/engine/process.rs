@@ -34,7 +34,7 @@ pub(super) struct Process<N: Node> {
     /// While lookups block it, their answers and the inputs behind them.
     pub(super) blocked: Option<VecDeque<Input<N::Timer>>>,
     /// What has come for it while it was paused or blocked.
-    pub(super) deferred: Vec<Event>,
+    pub(super) deferred: VecDeque<Event>,
     pub(super) timers: Held<BTreeMap<N::Timer, AlarmId>>,
     pub(super) inputs_handled: u64,
 }
@@ -48,7 +48,7 @@ impl<N: Node> Process<N> {
             killed_by: None,
             pauses: 0,
             blocked: None,
-            deferred: Vec::new(),
+            deferred: VecDeque::new(),
             timers: Held::default(),
             inputs_handled: 0,
         }

@@ -189,7 +189,11 @@ impl<'a, N: Node> Ranks<'a, N> {
     }
 
     pub(super) fn defer(&mut self, rank: Rank, event: Event) {
-        self.processes[rank.index()].deferred.push(event);
+        self.processes[rank.index()].deferred.push_back(event);
+    }
+
+    pub(super) fn next_deferred(&mut self, rank: Rank) -> Option<Event> {
+        self.processes[rank.index()].deferred.pop_front()
     }
 
     /// If another pause still holds the rank, its events are deferred again.
@@ -345,10 +349,6 @@ impl<'a, N: Node> Ranks<'a, N> {
         self.mail.inputs.extend(waiting.expect("a crash cancels the alarm"));
         self.blocked -= 1;
         self.drain(site, rank);
-        let process = &mut self.processes[rank.index()];
-        if process.blocked.is_none() {
-            process.deferred.drain(..).for_each(|event| site.timeline().schedule(0, event));
-        }
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The lines that a program reads and writes. `docs/external.md` is their reference.
+//! The lines that a program reads and writes. `docs/reference/conversation.md` is their reference.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

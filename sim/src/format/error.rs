@@ -143,7 +143,7 @@ pub(crate) fn fail<T>(problem: impl Into<String>, help: impl Into<String>) -> Re
     Err(ScenarioError::new(problem, help))
 }
 
-/// Refuses a count beyond one of the limits that `docs/scenarios.md` states.
+/// Refuses a count beyond one of the limits that `docs/reference/limits.md` states.
 pub(crate) fn at_most(count: u64, limit: u64, what: &str) -> Result<()> {
     if count > limit {
         fail(format!("too many {what}: {count}"), format!("the limit is {limit}"))

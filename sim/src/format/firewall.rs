@@ -31,7 +31,7 @@ pub(crate) struct ChainSpec {
     #[serde(default, deserialize_with = "any_case::optional")]
     #[schemars(with = "Option<Named<Hook>>")]
     hook: Option<Hook>,
-    /// The chains of a hook are run from the lowest.
+    /// The chains of a hook are run from the lowest, and all must accept.
     #[serde(default, skip_serializing_if = "is_default")]
     priority: i32,
     /// With true it sees only IPv6, and with false only IPv4.
@@ -39,9 +39,11 @@ pub(crate) struct ChainSpec {
     /// Whether it sees only the first packet of each TCP connection, and may translate it.
     #[serde(default, skip_serializing_if = "is_default")]
     nat: bool,
+    /// For a packet that no rule decides; `accept` by default.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "any_case::one")]
     #[schemars(with = "Named<Policy>")]
     policy: Policy,
+    /// They are tried in order.
     #[serde(default, skip_serializing_if = "is_default")]
     rules: Vec<FilterSpec>,
 }
@@ -59,24 +61,31 @@ enum Policy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FilterSpec {
+    /// Whether the packet is IPv6.
     ipv6: Option<bool>,
+    /// The packet's protocol.
     #[serde(default, deserialize_with = "any_case::optional")]
     #[schemars(with = "Option<Named<Protocol>>")]
     protocol: Option<Protocol>,
+    /// Sources: addresses, subnets, or ranges such as `10.0.0.1-10.0.0.9`.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
     from: Vec<Addresses>,
+    /// Destinations, written likewise.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
     to: Vec<Addresses>,
+    /// Source ports and ranges.
     #[serde(default, skip_serializing_if = "is_default")]
     sport: Vec<Ports>,
+    /// Destination ports and ranges.
     #[serde(default, skip_serializing_if = "is_default")]
     dport: Vec<Ports>,
-    /// Names, in which a last `*` stands for any ending.
+    /// Incoming interfaces. A last `*` stands for any ending.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
     iif: Vec<String>,
+    /// Outgoing interfaces, written likewise.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
     oif: Vec<String>,
@@ -93,10 +102,13 @@ struct FilterSpec {
     /// All of these must hold.
     #[serde(default, skip_serializing_if = "is_default")]
     all: Vec<FilterSpec>,
+    /// What is done. `reject` says that the port is unreachable.
     #[serde(default, deserialize_with = "any_case::optional")]
     #[schemars(with = "Option<Named<ActionName>>")]
     action: Option<ActionName>,
+    /// In place of `action`: a chain to run and come back from. Chains may go 16 deep.
     jump: Option<String>,
+    /// In place of `action`: a chain to go on in.
     goto: Option<String>,
     /// Rewrites the source to this address.
     snat: Option<IpAddr>,

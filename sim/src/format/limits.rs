@@ -1,5 +1,5 @@
 //! Limits on a file as a whole, and on products of figures that are each within their own.
-//! `docs/scenarios.md` states them. Each is checked before the work that it bounds.
+//! `docs/reference/limits.md` states them. Each is checked before the work that it bounds.
 
 use std::path::Path;
 

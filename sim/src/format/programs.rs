@@ -33,7 +33,7 @@ const PASSED_ON: &str = "PATH HOME LANG LC_ LD_LIBRARY_PATH LD_PRELOAD PYTHONPAT
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProgramSpec {
-    /// A host's name, or a pattern such as `*`.
+    /// A host's name, or a prefix and `*`. The command starts once on each host that matches.
     pub(crate) host: String,
     /// A list of words, or one string for `sh -c`.
     #[serde(deserialize_with = "one_or_many")]
@@ -51,11 +51,13 @@ pub(crate) struct ProgramSpec {
 pub(crate) struct HostingSpec {
     /// Where the programs start; the file's folder by default.
     pub(crate) directory: Option<String>,
-    /// How threads are picked. By default the seed decides that too.
+    /// How threads are picked. `pct` gives them random priorities, and now and then drops the
+    /// running one's to the lowest. By default the seed decides.
     #[serde(default, deserialize_with = "any_case::optional")]
     #[schemars(with = "Option<Named<Scheduler>>")]
     pub(crate) scheduler: Option<Scheduler>,
-    /// How long a thread may compute without a system call; `1min` by default.
+    /// How long a thread may compute without a system call, in real time; `1min` by default. Past
+    /// it the exit status is 3.
     pub(crate) patience: Option<Span>,
 }
 

@@ -19,17 +19,23 @@ use super::spec::{HostSpec, is_default};
 pub(crate) struct RouteSpec {
     /// `default`, a subnet or an address.
     pub(crate) to: String,
+    /// The gateway, if any.
     pub(crate) via: Option<IpAddr>,
+    /// The interface. It can be left out if `via` is on one of the host's subnets.
     pub(crate) dev: Option<String>,
-    /// The further next hops of a multipath route.
+    /// Further next hops. An IPv4 flow takes the one whose interface has its source, and any other
+    /// goes by a hash of its addresses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) also: Vec<NextHopSpec>,
+    /// The source for dials that are not bound to one.
     pub(crate) src: Option<IpAddr>,
+    /// The lowest wins among routes of one prefix length; 0 by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) metric: u32,
     /// Short for `kind = "unreachable"`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) unreachable: bool,
+    /// `unicast` by default.
     #[serde(default, deserialize_with = "any_case::optional")]
     #[schemars(with = "Option<Named<RouteKind>>")]
     pub(crate) kind: Option<RouteKind>,
@@ -38,13 +44,16 @@ pub(crate) struct RouteSpec {
     /// The sources that an IPv6 route is limited to.
     #[schemars(with = "Option<String>")]
     pub(crate) from: Option<IpNet>,
+    /// An MTU below the interface's.
     pub(crate) mtu: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NextHopSpec {
+    /// The gateway, if any.
     pub(crate) via: Option<IpAddr>,
+    /// The interface.
     pub(crate) dev: Option<String>,
 }
 
@@ -57,21 +66,31 @@ pub(crate) struct RuleSpec {
     /// Needed only if neither `from` nor `to` shows the family.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ipv6: bool,
+    /// Inverts the rule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) not: bool,
+    /// An address or a subnet. With `count`, the host's own address is counted up.
     pub(crate) from: Option<String>,
+    /// An address or a subnet.
     pub(crate) to: Option<String>,
+    /// The incoming interface, which is `lo` for the host's own packets.
     pub(crate) iif: Option<String>,
     /// The IP protocol's number.
     pub(crate) ipproto: Option<u8>,
+    /// A source port or a range.
     pub(crate) sport: Option<Ports>,
+    /// A destination port or a range.
     pub(crate) dport: Option<Ports>,
-    /// It asks for a mark or the like, which no packet of a job has.
+    /// It asks for a mark, a type of service or a bound device, which no packet of a job has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) marked: bool,
+    /// The table to look in.
     pub(crate) table: Option<u32>,
+    /// The longest prefix to ignore in that table.
     pub(crate) suppress_prefixlength: Option<u8>,
+    /// The priority at which to go on.
     pub(crate) goto: Option<u32>,
+    /// What is done in place of a look-up.
     #[serde(default, deserialize_with = "any_case::optional")]
     #[schemars(with = "Option<Named<RuleActionName>>")]
     pub(crate) action: Option<RuleActionName>,

@@ -254,6 +254,12 @@ impl Datagrams {
         cx.timeline.schedule(after, Event::DatagramArrives(host, datagram.into()));
     }
 
+    /// A socket of the process on which a datagram waits.
+    pub(crate) fn unread(&self, process: ProcessId) -> Option<Source> {
+        let (fd, _) = self.sockets.of(process).iter().find(|(_, it)| !it.unread.is_empty())?;
+        Some(Source::Datagrams(process, *fd))
+    }
+
     pub(crate) fn peek(&self, process: ProcessId, fd: Fd) -> Option<&Datagram> {
         self.sockets.get((process, fd))?.unread.front()
     }

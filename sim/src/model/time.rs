@@ -15,7 +15,7 @@ pub(crate) fn micros(duration: Duration) -> Micros {
     duration.as_nanos().div_ceil(1000).min(A_CENTURY) as Micros
 }
 
-/// How long the launcher's services and an accept take. `docs/costs.md` says what each covers.
+/// How long the launcher's services and an accept take. `docs/reference/model.md` says what each covers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Times {
     pub(crate) fence: Micros,

@@ -76,7 +76,7 @@ fn an_added_fault_is_saved_with_the_counterexample() {
 
 #[test]
 fn robust_survives_one_fault_at_any_point() {
-    // The rest takes minutes; `docs/performance.md` lists it.
+    // The rest takes minutes; `docs/reference/performance.md` lists it.
     for (name, kinds) in [
         ("check/tcp", &["reset", "crash", "loss"][..]),
         ("check/psm", &["loss", "duplicate"]),

@@ -294,8 +294,11 @@ fn nothing_is_started_without_leave() {
 #[test]
 fn the_reference_shows_every_event_as_it_is_written() {
     fn check<T: serde::Serialize + serde::de::DeserializeOwned + std::fmt::Debug>(heading: &str) {
-        let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/external.md"))
-            .unwrap();
+        let page = fs::read_to_string(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../docs/reference/conversation.md"
+        ))
+        .unwrap();
         let section = page.split(heading).nth(1).unwrap().split("\n#").next().unwrap();
         let rows = section.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());
         let mut shown = BTreeSet::new();

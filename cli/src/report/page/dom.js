@@ -1,6 +1,5 @@
-// What every part of the page shares. Text reaches the document only as text nodes.
+// What the drawings share. Text reaches the document only as text nodes.
 
-const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 
 // By their numbers in the data.
@@ -10,7 +9,8 @@ const STATES = [
   "several links",
   "finished and closed",
   "recovered",
-  "unfinished",
+  "cut short",
+  "stuck",
   "failed",
 ];
 
@@ -30,17 +30,6 @@ const number = (value) => value.toLocaleString("en");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const note = (...children) => html("p", { class: "note" }, children);
 const ordered = (a, b) => [Math.min(a, b), Math.max(a, b)];
-
-// The pair in view is kept in the address, so that a link can name it.
-function choose(pair) {
-  location.hash = pair ? `pair=${ordered(...pair)}` : "all";
-}
-
-function reveal(pair) {
-  choose(pair);
-  byId("sequence-title").focus({ preventScroll: true });
-  byId("sequence").scrollIntoView();
-}
 
 function parsePair(text) {
   const found = /^\s*(\d+)\s*[,\s-]\s*(\d+)\s*$/.exec(text);

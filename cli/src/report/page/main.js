@@ -1,25 +1,10 @@
-// Puts the page together.
+// Puts the drawings together.
 
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-  byId("theme").setAttribute("aria-pressed", dark);
-  drawMatrix();
-}
-
-document.title = `${data.outcome}: ${data.name} – wireup`;
-byId("name").textContent = data.name;
-fill(byId("footer"), {}, [`Made by wireup ${data.version} with `, html("code", {}, data.command)]);
-byId("page").hidden = false;
-drawVerdict();
+byId("drawings").hidden = false;
 drawTopology();
 startMatrix();
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-byId("theme").addEventListener("click", () => {
-  setTheme(document.documentElement.dataset.theme !== "dark");
-});
-setTheme(prefersDark.matches);
+drawMatrix();
+addEventListener("themed", drawMatrix);
 startSequence();
 
 let pageWidth = byId("page").clientWidth;

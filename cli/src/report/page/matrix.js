@@ -4,7 +4,7 @@ const MARGIN = { left: 38, top: 22 };
 const SMALLEST_VIEW = 16;
 const LARGEST_CELL = 80;
 // So that a state does not rest on its colour alone.
-const GLYPHS = ["", "✓", "✓✓", "–", "↻", "…", "✕"];
+const GLYPHS = ["", "✓", "✓✓", "–", "↻", "/", "…", "✕"];
 
 const { side, group, cells } = data.matrix;
 const view = { row: 0, column: 0, span: side };

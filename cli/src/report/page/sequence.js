@@ -2,6 +2,7 @@
 
 const MOST_LANES = 16;
 const MOST_ROWS_OF_ALL = 3000;
+const MOST_MOMENTS = 12;
 const HUES = 5;
 
 const pairsByName = new Map(data.pairs.map((entry) => [`${entry.pair}`, entry]));
@@ -9,6 +10,7 @@ const ranksByNumber = new Map(data.ranks.map((entry) => [entry.rank, entry]));
 const canShowAll = data.pairs.length !== 1 && data.ranks.length <= MOST_LANES;
 // What is in the table: its lifelines, and each step with its row.
 let drawn = { lanes: [], rows: new Map() };
+let shown;
 
 const hue = ({ connection }) => `hue-${connection ? ((connection - 1) % HUES) + 1 : 0}`;
 const commandFor = (pair) => html("code", {}, `${data.command} --pair ${pair} --out pair.html`);
@@ -173,20 +175,84 @@ function showPair(pair) {
   ];
 }
 
-function showChoice() {
-  const asked = location.hash.startsWith("#pair=") && parsePair(location.hash.slice(6));
-  const pair = asked || (location.hash === "#all" && canShowAll ? null : data.pairs[0]?.pair);
-  byId("pair").value = pair ? `${pair}` : "all";
+// Faults, links that go down, and the link that follows one: a failover is easy to miss otherwise.
+function keyMoments() {
+  const moments = new Map();
+  let isDown = false;
+  for (const { step, row } of drawn.rows.values()) {
+    const isBack = isDown && step.tone === "good";
+    const what = { fault: "fault", healed: "fault ends", down: "link down" }[step.tone];
+    // Both ranks tell of each, and the first is enough.
+    if (isBack || (what && !(isDown && step.tone === "down"))) {
+      moments.set(row, `${what ?? "link up again"} at ${step.at}`);
+    }
+    if (isBack || step.tone === "down") isDown = !isBack;
+  }
+  const jump = ([row, label]) => {
+    const button = html("button", { type: "button", class: "link" }, label);
+    button.addEventListener("click", () => goTo(row));
+    return button;
+  };
+  const first = [...moments].slice(0, MOST_MOMENTS);
+  return first.length > 0 && html("p", { id: "moments", class: "links" }, "Go to:", first.map(jump));
+}
+
+function goTo(row) {
+  row.tabIndex = -1;
+  row.focus({ preventScroll: true });
+  row.scrollIntoView({ block: "center" });
+}
+
+// A pair, or null for all of them.
+function show(pair) {
+  shown = pair;
+  const name = pair ? `${pair}` : "all";
+  if (pair && ![...byId("pair").options].some(({ value }) => value === name)) {
+    byId("pair").append(html("option", { value: name }, `${pair.join(" and ")}: not on this page`));
+  }
+  byId("pair").value = name;
+  drawn = { lanes: [], rows: new Map() };
   const about = pair ? showPair(pair) : showAll();
   const held = `This page holds the steps of ${number(data.pairs.length)} of the job's`;
   const partial =
     data.pairs.length < data.pair_count &&
     note(`${held} ${count(data.pair_count, "pair")}, the worst first. --pair A,B adds any other.`);
   byId("about").replaceChildren();
-  fill(byId("about"), {}, [partial, about]);
+  fill(byId("about"), {}, [partial, about, keyMoments()]);
   byId("key").hidden = !byId("diagram").firstChild;
   drawArrows();
   if (pair) pointAt(pair);
+}
+
+// The pair in view is kept in the address, so that a link can name it.
+function choose(pair) {
+  history.pushState(null, "", pair ? `#pair=${ordered(...pair)}` : "#all");
+  show(pair && ordered(...pair));
+}
+
+function goToSequence() {
+  byId("sequence-title").focus({ preventScroll: true });
+  byId("sequence").scrollIntoView();
+}
+
+function reveal(pair) {
+  choose(pair);
+  goToSequence();
+}
+
+function followAddress() {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const pair = parsePair(asked.get("pair") ?? "");
+  if (!pair) {
+    // Any other address, such as a fault's, leaves the diagram as it is.
+    if (asked.has("all") && canShowAll) show(null);
+    else if (!location.hash || shown === undefined) show(data.pairs[0]?.pair ?? null);
+    return;
+  }
+  show(pair);
+  const loss = asked.get("at") === "down" && byId("diagram").querySelector("tr.down, tr.bad");
+  if (loss) goTo(loss);
+  else goToSequence();
 }
 
 function startSequence() {
@@ -204,7 +270,11 @@ function startSequence() {
     typed.setCustomValidity(`Write two different ranks from 0 to ${data.size - 1}, such as 0,1`);
     typed.reportValidity();
   });
-  byId("detail").addEventListener("change", showChoice);
-  addEventListener("hashchange", showChoice);
-  showChoice();
+  byId("detail").addEventListener("change", () => show(shown));
+  addEventListener("hashchange", followAddress);
+  // A link to the address that the page has already changes nothing, so no event follows it.
+  addEventListener("click", ({ target }) => {
+    if (target.closest?.("a")?.hash === location.hash) followAddress();
+  });
+  followAddress();
 }

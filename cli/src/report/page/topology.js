@@ -1,5 +1,13 @@
 // Hosts down the side, segments as upright bars, and a wire from each interface to its segment.
 
+const USAGE = {
+  idle: "idle",
+  linked: "in use",
+  tried: "tried, no link",
+  closed: "used, then closed",
+  lost: "used, then lost",
+};
+
 function wiring(port, segments) {
   return segments.map((_, lane) => {
     const wire = lane < port.segment ? "passes" : lane === port.segment ? "joins" : "";
@@ -8,7 +16,6 @@ function wiring(port, segments) {
 }
 
 function portRow(group, port, first, segments) {
-  const use = { linked: count(port.links, "link end"), tried: "tried, no link", idle: "idle" };
   const host =
     first &&
     html(
@@ -35,7 +42,7 @@ function portRow(group, port, first, segments) {
     html(
       "td",
       { class: port.plugged ? "use" : "use loose", title: `Plugged into ${cable}` },
-      html("span", {}, use[port.usage]),
+      html("span", {}, port.links > 0 ? count(port.links, "link end") : USAGE[port.usage]),
       html("span", { class: "unseen" }, `, plugged into ${cable}`),
       html("i"),
     ),
@@ -44,16 +51,22 @@ function portRow(group, port, first, segments) {
 }
 
 function railTable(rails) {
-  const row = ({ interfaces, transports, tries, links }) =>
+  const row = ({ interfaces, transports, tries, links, usage, lost }) =>
     html(
       "tr",
-      { class: links > 0 ? "linked" : "tried" },
+      { class: usage },
       html("th", { scope: "row" }, html("i", { class: "line" }), interfaces.join(" – ")),
       html("td", {}, transports.join(", ") || "–"),
       html("td", {}, number(tries)),
       html("td", {}, number(links)),
+      html(
+        "td",
+        {},
+        USAGE[usage],
+        lost && html("a", { href: `#pair=${lost[1]}&at=down` }, `first link lost at ${lost[0]}`),
+      ),
     );
-  const titles = ["Rail", "Transport", "Dials or datagrams", "Links"];
+  const titles = ["Rail", "Transport", "Dials or datagrams", "Links", "At the end"];
   return html(
     "table",
     { id: "rails" },
@@ -85,7 +98,9 @@ function drawTopology() {
       { class: "scrolls" },
       html("table", { id: "hosts", class: crowded }, html("thead", {}, head), groups.map(body)),
     ),
-    rails.length > 0 ? railTable(rails) : note("No rank tried any rail."),
+    rails.length > 0
+      ? html("div", { class: "scrolls" }, railTable(rails))
+      : note("No rank tried any rail."),
     data.recorded && note("A recording knows no cables, so each subnet is drawn as a segment."),
     left_out.length > 0 && note(`Not drawn: ${left_out.join(", ")}. --json lists every link.`),
   ]);

@@ -11,7 +11,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -176,6 +176,11 @@ pub struct Endpoint {
     queue: VecDeque<Rank>,
     peers: BTreeMap<Rank, Peer>,
     batches: BTreeMap<BatchId, Batch>,
+    /// The numbers below the highest batch's that are free. The root of an incast has a batch for
+    /// each peer, so neither this nor the next may take a search through them all.
+    free_ids: BTreeSet<BatchId>,
+    /// Which batches wait for each peer.
+    awaiting: BTreeSet<(Rank, BatchId)>,
 }
 
 impl Endpoint {
@@ -191,6 +196,8 @@ impl Endpoint {
             queue,
             peers,
             batches,
+            free_ids: BTreeSet::new(),
+            awaiting: BTreeSet::new(),
         }
     }
 
@@ -249,10 +256,8 @@ impl Endpoint {
         let first = (self.start as usize).checked_rem(fresh.len()).unwrap_or(0);
         fresh.rotate_left(first);
         self.queue.extend(fresh);
-        let id = (0..)
-            .map(BatchId)
-            .find(|id| !self.batches.contains_key(id))
-            .expect("fewer batches than numbers");
+        let id = self.free_ids.pop_first().unwrap_or(BatchId(self.batches.len() as u32));
+        self.awaiting.extend(batch.pending.keys().map(|&peer| (peer, id)));
         let is_settled = batch.pending.is_empty();
         self.batches.insert(id, batch);
         match timeout {
@@ -426,7 +431,9 @@ impl Endpoint {
             actions,
         );
         let mut settled = Vec::new();
-        for (&id, batch) in &mut self.batches {
+        while let Some(id) = self.first_awaiting(peer) {
+            self.awaiting.remove(&(peer, id));
+            let batch = self.batches.get_mut(&id).expect("a batch that ends awaits nobody");
             batch
                 .pending
                 .remove(&peer)
@@ -439,12 +446,23 @@ impl Endpoint {
         self.fill_window(actions);
     }
 
+    fn first_awaiting(&self, peer: Rank) -> Option<BatchId> {
+        let &(first, id) = self.awaiting.range((peer, BatchId(0))..).next()?;
+        (first == peer).then_some(id)
+    }
+
     /// Whoever is still awaited has timed out.
     fn finish(&mut self, id: BatchId, actions: &mut Vec<Action>) {
         let Some(Batch { mut slots, pending }) = self.batches.remove(&id) else { return };
+        self.free_ids.insert(id);
+        let highest = self.batches.keys().next_back();
+        while self.free_ids.last() > highest {
+            self.free_ids.pop_last();
+        }
         for (peer, waiting) in pending {
+            self.awaiting.remove(&(peer, id));
             waiting.into_iter().for_each(|slot| slots[slot] = Some(Status::Timeout));
-            if !self.batches.values().any(|other| other.pending.contains_key(&peer)) {
+            if self.first_awaiting(peer).is_none() {
                 self.set_outgoing(
                     peer,
                     if self.quirks.abandons_requests {

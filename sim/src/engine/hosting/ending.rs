@@ -83,6 +83,7 @@ impl Evidence<'_, '_> {
         hosted.connections = connections;
         let mut result = RunResult::default();
         result.faults = self.site.faults.reports();
+        result.doubt = self.site.kernel.cx.fabric.doubt();
         result.set_elapsed(elapsed * 1000);
         result.trace_hash = format!("{digest:016x}");
         let mut causes = [self.of_processes(&result, is_hang), self.of_network(&hosted)].concat();

@@ -107,7 +107,7 @@ fn a_log_with_too_many_messages_is_refused() {
 
 #[test]
 fn every_pattern_has_a_name_of_its_own_and_is_in_the_manual() {
-    let manual = include_str!("../../../../docs/logs.md");
+    let manual = include_str!("../../../../docs/reference/logs.md");
     let of_stacks = stacks().flat_map(|stack| [stack.log_patterns(), stack.framework()]);
     for pattern in
         advisors().map(|it| it.log_patterns()).chain(of_stacks).flat_map(|it| it.messages)

@@ -26,6 +26,17 @@ pub(super) struct Transit {
 }
 
 impl Fabric<'_> {
+    /// Why what the packets so far did may not be what they would really do.
+    pub(crate) fn doubt(&self) -> Option<String> {
+        let DoubtfulRule { host, rule } = *self.doubt.get()?;
+        let machine = self.topology.machine(host);
+        Some(format!(
+            "the job's packets met {} on {}, which is not understood and may stop them",
+            machine.firewall.describe(rule),
+            machine.host.name
+        ))
+    }
+
     /// Takes a packet through a hook. `nic` is where it came in, or for the last two hooks where
     /// it goes out. `other` is the other of the two, for a packet that is forwarded.
     #[inline]

@@ -36,11 +36,20 @@ pub(crate) struct Fabric<'a> {
     metrics: Vec<PathMetrics>,
     /// Whether dice decide what is lost or repeated, and not the steps of a search.
     by_chance: bool,
+    /// The first rule that a packet passed only because it is not understood.
+    doubt: std::sync::OnceLock<DoubtfulRule>,
 }
 
 impl<'a> Fabric<'a> {
     pub(crate) fn new(topology: &'a Topology) -> Self {
-        Self { topology, conditions: Vec::new(), epoch: 1, metrics: Vec::new(), by_chance: true }
+        Self {
+            topology,
+            conditions: Vec::new(),
+            epoch: 1,
+            metrics: Vec::new(),
+            by_chance: true,
+            doubt: Default::default(),
+        }
     }
 
     pub(crate) fn leave_nothing_to_chance(&mut self) {

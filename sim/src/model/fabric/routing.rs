@@ -185,6 +185,9 @@ impl Fabric<'_> {
             }
         };
         hook(&mut transit, Hook::Input, nic, None)?;
+        if let Some(rule) = transit.doubt {
+            self.doubt.get_or_init(|| rule);
+        }
         Ok(Path { hops, host, source: transit.packet.from.ip(), doubt: transit.doubt })
     }
 

@@ -52,10 +52,15 @@ pub(crate) struct Machine {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
+    /// Caps every listen backlog.
     pub(crate) somaxconn: Option<u32>,
+    /// Descriptors for each rank, three of which are in use from the start.
     pub(crate) open_files: Option<u32>,
+    /// Source ports for each address. A dial that is not bound holds one only towards its
+    /// destination.
     pub(crate) ephemeral_ports: Option<u32>,
-    /// The connected queue pairs that each RDMA device has room for.
+    /// Connected queue pairs on each RDMA device, for all of the host's ranks together. One more
+    /// fails with `out-of-memory`.
     pub(crate) queue_pairs: Option<u32>,
 }
 

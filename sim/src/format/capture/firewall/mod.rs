@@ -1,5 +1,5 @@
 //! A host's firewall in a capture: the output of `nft list ruleset`, as text or as JSON, and that
-//! of `iptables-save`. `docs/firewalls.md` lists what is understood.
+//! of `iptables-save`. `docs/reference/firewalls.md` lists what is understood.
 //!
 //! Nothing is passed over. A test that is not understood may hold or not, any other statement may
 //! do anything, and a line that is no part of such a listing is an error.
