@@ -16,6 +16,12 @@ from manual import ROOT
 
 Schema = dict[str, Any]
 NOTICE = "This page is made from the code by `lab/reference.py`."
+KEYS = f"""\
+# Scenario keys
+
+{NOTICE} [Scenario files](scenarios.md) explains the parts, and how
+to write a duration or a size. A key that is true or false is false unless its row says otherwise.
+"""
 COMMON = ("--verbose", "--allow-exec", "--set", "--help")
 TYPES = {"integer": "whole number", "boolean": "true or false", "string": "text", "object": "table"}
 
@@ -87,14 +93,11 @@ class Keys:
             return f"{one}; or a list" if is_one_or_many else " or ".join([one, *others])
         if "items" in schema:
             return f"list of: {self.kind(schema['items'], path)}"
-        names = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+        names: list[str] = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
         return " or ".join(TYPES.get(name, name) for name in names)
 
     def page(self) -> str:
-        parts = [
-            f"# Scenario keys\n\n{NOTICE} [Scenario files](scenarios.md) explains the parts, and how\n"
-            "to write a duration or a size. A key that is true or false is false unless its row says otherwise.\n"
-        ]
+        parts = [KEYS]
         # The list grows as it is walked.
         for path, schema in self.tables:
             rows = []

@@ -32,7 +32,7 @@ QUIET = [
 # Its number among the states of a pair.
 STUCK = 6
 FITS = "() => document.documentElement.scrollWidth <= innerWidth"
-DEBUG_TEXT = re.compile(r"\b[A-Z]\w+( \{|\()|\w::\w")
+DEBUG_TEXT = re.compile(r"\b[A-Z]\w+( \{|\()|\w::[A-Z]")
 COUNTS = """() => {
     const all = (selector) => [...document.querySelectorAll(selector)];
     const number = (text) => Number(text?.replace(/\\D/g, "") ?? 0);
@@ -217,7 +217,7 @@ def test_a_failover_is_one_click_away(rig: Rig) -> None:
     rig.open("scenarios/robust/rail-dies-mid-transfer.toml")
     rig.page.locator("#rails tr.lost a").click()
     expect(rig.page.locator("#diagram tr:focus")).to_be_in_viewport()
-    rig.page.locator("#moments button", has_text="fault at").click()
+    rig.page.locator("#moments button", has_text="fault 1 at").click()
     expect(rig.page.locator("#diagram tr.fault")).to_be_in_viewport()
 
 

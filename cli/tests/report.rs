@@ -159,7 +159,7 @@ fn a_fault_is_marked_in_order_and_what_it_swallows_is_lost() {
     let fault = "[[faults]]\nkind = 'link-down'\non = 'node1/ib0'\nuntil = '1s'";
     let page = data(&[&Folder::new().job("name = 'psm'", 2, fault)]);
     let [start, end] = [0, 1].map(|nth| &page["fault_steps"][nth]);
-    assert_eq!(start["text"], "fault: link-down (on node1/ib0, until 1s)");
+    assert_eq!(start["text"], "fault 1: link-down (on node1/ib0, until 1s)");
     assert_eq!((&end["at"], &end["tone"]), (&json!("1.000000 s"), &json!("healed")));
     let (during, after): (Vec<_>, Vec<_>) = steps(&page["pairs"])
         .filter(|step| says(step, "sends"))
@@ -194,7 +194,7 @@ fn the_matrix_has_the_stuck_pairs_of_the_result_and_no_others_however_many() {
 
 #[test]
 fn a_cause_links_to_its_fault_and_a_fault_that_never_struck_stands_apart() {
-    let faults = "[[faults]]\nkind = 'pause'\nrank = 0\nat = '500s'\noptional = true\n\
+    let faults = "[[faults]]\nkind = 'delay'\nby = '1us'\nat = '500s'\noptional = true\n\
                   [[faults]]\nkind = 'firewall'\non = 'node2/ib0'\naction = 'drop'";
     let html = html(&[&Folder::new().job("name = 'tcp', profile = 'ompi-4'", 3, faults)]);
     let verdict = verdict_of(&html);
@@ -210,7 +210,7 @@ fn a_cause_links_to_its_fault_and_a_fault_that_never_struck_stands_apart() {
 
 #[test]
 fn the_clock_is_the_faults_own_when_ranks_start_late() {
-    let fault = "[[faults]]\nkind = 'link-down'\non = 'node1/ib0'\nat = '3s'\noptional = true";
+    let fault = "[[faults]]\nkind = 'link-down'\non = 'node1/ib0'\nat = '3s'";
     let folder = Folder::new();
     let job = folder.job("name = 'tcp'", 2, fault);
     let late = |seed: &str| data(&[&job, "--seed", seed, "--set", "workload.start_skew=100s"]);

@@ -254,10 +254,16 @@ fn a_search_that_runs_out_of_memory_says_so() {
 }
 
 #[test]
-fn a_job_too_large_for_turmoil_is_refused_at_once() {
+fn a_job_too_large_for_turmoil_moves_to_fast_unless_it_names_turmoil() {
     let large = SOUND.replace("count = 2", "count = 2000").replace("/24", "/8");
-    let (status, _, stderr) = run_files(&[("job.toml", &large)]);
+    let (status, _, stderr) = run_files(&[("job.toml", &format!("engine = 'turmoil'\n{large}"))]);
     assert!(status == 2 && stderr.contains("--engine fast"), "{stderr}");
+    let ring = format!("workload.pattern = 'ring'\n{large}");
+    let (status, summary, stderr) = run_files(&[("job.toml", &ring)]);
+    assert!(
+        status == 0 && summary.contains("engine fast") && stderr.contains("`fast`"),
+        "{stderr}"
+    );
 }
 
 #[test]

@@ -61,8 +61,11 @@ impl States {
                 _ => State::SeveralLinks,
             }
         };
-        let mut states: FxHashMap<Pair, State> =
-            tallies.iter().map(|(&pair, &tally)| (pair, state(tally, 0))).collect();
+        let mut states: FxHashMap<Pair, State> = tallies
+            .iter()
+            .filter(|(_, it)| it.wanted || it.has_sent || it.troubled)
+            .map(|(&pair, &tally)| (pair, state(tally, 0)))
+            .collect();
         for links in result.links.chunk_by(|x, y| (x.a, x.b) == (y.a, y.b)) {
             let pair = Pair::new(links[0].a, links[0].b);
             states

@@ -75,8 +75,9 @@ pub(super) fn render(
 ) -> Result<String, Failure> {
     let (result, size) = (&study.result, run.cluster.size());
     let states = States::new(size, &study.survey.pairs, result);
-    let losers = study.survey.rails.by_name.values().filter_map(|rail| Some(rail.lost?.1));
-    let pairs = chosen(request.pairs, result, losers, &states, &run.cluster);
+    let topology =
+        Topology::new(&run.cluster, &study.survey, &states.odd_machines(&run.cluster), result);
+    let pairs = chosen(request.pairs, result, topology.losers(), &states, &run.cluster);
     let share = (STEPS_FOR_ALL_PAIRS / pairs.len().max(1)).min(MOST_STEPS_OF_A_PAIR);
     let room = |topic| match topic {
         Topic::Pair(pair) if request.pairs.contains(&pair) => STEPS_OF_AN_ASKED_PAIR,
@@ -99,12 +100,7 @@ pub(super) fn render(
         recorded: run.recorded,
         size,
         outcome: result.outcome,
-        topology: Topology::new(
-            &run.cluster,
-            &study.survey,
-            &states.odd_machines(&run.cluster),
-            result,
-        ),
+        topology,
         pair_count: states.len(),
         pairs: (pairs.iter())
             .map(|&pair| PairSteps {

@@ -18,7 +18,8 @@ use super::survey::{Handle, Survey};
 pub(super) struct Picker<'a> {
     survey: &'a Survey<'a>,
     origins: &'a [Option<(u32, Pair)>],
-    faults: &'a [String],
+    /// None for a fault that never struck, which is not drawn.
+    faults: &'a [Option<&'a str>],
     pairs: &'a BTreeSet<Pair>,
     ranks: &'a BTreeSet<Rank>,
     /// Those, and any that a wanted dial reached by mistake.
@@ -43,7 +44,7 @@ impl<'a> Picker<'a> {
     pub(super) fn new(
         survey: &'a Survey<'a>,
         origins: &'a [Option<(u32, Pair)>],
-        faults: &'a [String],
+        faults: &'a [Option<&'a str>],
         pairs: &'a BTreeSet<Pair>,
         ranks: &'a BTreeSet<Rank>,
         tell: &'a mut dyn FnMut(Note),
@@ -76,8 +77,8 @@ impl<'a> Picker<'a> {
                 match event {
                     Event::Start(rank) => self.start(rank),
                     Event::Input(rank, input) => self.input(rank, input),
-                    Event::FaultStarts(index) => self.fault(index, Tone::Fault, "fault"),
-                    Event::FaultEnds(index) => self.fault(index, Tone::Healed, "fault ends"),
+                    Event::FaultStarts(index) => self.fault(index, Tone::Fault, ""),
+                    Event::FaultEnds(index) => self.fault(index, Tone::Healed, " ends"),
                     _ => {}
                 }
             }
@@ -95,8 +96,9 @@ impl<'a> Picker<'a> {
     }
 
     fn fault(&mut self, index: usize, tone: Tone, what: &str) {
-        let fault = self.faults.get(index).map_or("", String::as_str);
-        self.say(Topic::Faults, tone, format_args!("{what}: {fault}"));
+        if let Some(&Some(fault)) = self.faults.get(index) {
+            self.say(Topic::Faults, tone, format_args!("fault {}{what}: {fault}", index + 1));
+        }
     }
 
     fn input(&mut self, rank: Rank, input: Input<&dyn Debug>) {

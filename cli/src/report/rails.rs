@@ -18,7 +18,9 @@ pub(super) struct History {
     /// Whether a link was closed while nothing was wrong.
     pub(super) closed: bool,
     /// When the first link was lost, and whose it was.
-    pub(super) lost: Option<(u64, Pair)>,
+    lost: Option<(u64, Pair)>,
+    /// Of the links that no rank gave up, the first to fall silent.
+    left_open: Option<(u64, Pair)>,
 }
 
 #[derive(Default)]
@@ -44,5 +46,15 @@ impl History {
     /// A recording tells of its ranks one after another, so the earliest may come last.
     pub(super) fn lose(&mut self, at: u64, pair: Pair) {
         self.lost = self.lost.into_iter().chain([(at, pair)]).min();
+    }
+
+    pub(super) fn leave_open(&mut self, heard_at: u64, pair: Pair) {
+        self.left_open = self.left_open.into_iter().chain([(heard_at, pair)]).min();
+    }
+
+    /// A node may go on over another rail and never give the dead link up. It then counts as lost
+    /// from when it was last heard.
+    pub(super) fn loss(&self, has_links: bool) -> Option<(u64, Pair)> {
+        self.lost.or(self.left_open.filter(|_| !has_links))
     }
 }

@@ -61,8 +61,10 @@ impl<'a> Study<'a> {
             last = note.at.max(last);
             if self.run.recorded { unsorted.push(note) } else { sequence.add(note) }
         };
+        let faults = self.run.faults.iter().zip(&self.result.faults);
+        let faults: Vec<_> = faults.map(|(text, it)| it.has_struck().then_some(&**text)).collect();
         let mut picker =
-            Picker::new(&self.survey, &self.origins, &self.run.faults, pairs, &ranks, &mut tell);
+            Picker::new(&self.survey, &self.origins, &faults, pairs, &ranks, &mut tell);
         let again =
             unlogged(|| (self.run.play)(&mut |at, event| picker.observe(nanos(at), event)))?;
         if again.trace_hash != self.result.trace_hash {

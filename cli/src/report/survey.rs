@@ -15,6 +15,7 @@ use super::rails::{Ends, Rails};
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
     pub(super) wanted: bool,
+    pub(super) has_sent: bool,
     /// Whether they ever had a link, or a message got through.
     pub(super) has_met: bool,
     /// Whether the application has asked to disconnect since it last asked to connect.
@@ -33,6 +34,7 @@ struct HeldDial {
     target: Option<Box<Target>>,
     ends: Ends,
     is_link: bool,
+    heard_at: u64,
 }
 
 /// A machine and an address on it.
@@ -99,7 +101,7 @@ impl<'a> Survey<'a> {
     pub(super) fn observe(&mut self, at: u64, event: Event<'_>) {
         self.began = self.began.min(at);
         match event {
-            Event::Start(rank) => self.dialled[rank.index()].clear(),
+            Event::Start(rank) => self.let_go(rank),
             Event::FaultStarts(_) => self.faults_in_force += 1,
             Event::FaultEnds(_) => self.faults_in_force = self.faults_in_force.saturating_sub(1),
             Event::DialledBy(rank) => self.dialler = Some(rank),
@@ -111,7 +113,7 @@ impl<'a> Survey<'a> {
 
     /// Once the run is over: for each accepted connection, the number and pair of its dial.
     pub(super) fn take_origins(&mut self) -> Vec<Option<(u32, Pair)>> {
-        self.dialled = Vec::new();
+        (0..self.cluster.size()).for_each(|rank| self.let_go(Rank(rank)));
         origins(&std::mem::take(&mut self.dials), &std::mem::take(&mut self.accepts))
     }
 
@@ -135,7 +137,14 @@ impl<'a> Survey<'a> {
             Input::Disconnect { peers } => {
                 peers.into_iter().for_each(|peer| self.tally(rank, peer).is_leaving = true);
             }
-            Input::Send { peer, .. } => self.tally(rank, peer).undelivered += 1,
+            Input::Send { peer, .. } => {
+                let tally = self.tally(rank, peer);
+                (tally.undelivered, tally.has_sent) = (tally.undelivered + 1, true);
+            }
+            Input::Read { stream, .. } => self.hear(at, rank, Handle::Stream(stream.0)),
+            Input::Completion { qp, completion: Completion::Received(_) } => {
+                self.hear(at, rank, Handle::QueuePair(qp.0));
+            }
             Input::Connected { stream, local } => {
                 let held = self.dialled[rank.index()].get_mut(&Handle::Stream(stream.0));
                 if let Some((dial, target)) =
@@ -239,7 +248,13 @@ impl<'a> Survey<'a> {
             [from.and_then(|ip| self.cluster.nic(rank, ip)), self.cluster.nic(peer, to.ip())];
         self.rails.note(self.cluster, ends, |rail| rail.tries += 1);
         self.dials.push(Dial { rank, pair: Pair::new(rank, peer), clues, at, until: u64::MAX });
-        HeldDial { number: self.dials.len() as u32 - 1, target: None, ends, is_link: false }
+        HeldDial {
+            number: self.dials.len() as u32 - 1,
+            target: None,
+            ends,
+            is_link: false,
+            heard_at: at,
+        }
     }
 
     fn datagram_ends(&self, rank: Rank, socket: SocketId, to: DatagramAddr) -> Ends {
@@ -264,6 +279,21 @@ impl<'a> Survey<'a> {
             dial.ends
         };
         self.rails.note(self.cluster, ends, |rail| rail.had_link = true);
+    }
+
+    fn hear(&mut self, at: u64, rank: Rank, handle: Handle) {
+        if let Some(dial) = self.dialled[rank.index()].get_mut(&handle) {
+            dial.heard_at = at;
+        }
+    }
+
+    /// Forgets the dials of a rank that restarts, or whose job is over.
+    fn let_go(&mut self, rank: Rank) {
+        let links = std::mem::take(&mut self.dialled[rank.index()]).into_values();
+        links.filter(|dial| dial.is_link).for_each(|dial| {
+            let pair = self.dials[dial.number as usize].pair;
+            self.rails.note(self.cluster, dial.ends, |rail| rail.leave_open(dial.heard_at, pair));
+        });
     }
 
     fn unlink(&mut self, at: u64, rank: Rank, handle: Handle, broke: bool) {

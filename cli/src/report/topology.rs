@@ -32,6 +32,13 @@ pub(super) struct Topology<'a> {
     left_out: Vec<String>,
 }
 
+impl Topology<'_> {
+    /// The pairs whose lost links it points to.
+    pub(super) fn losers(&self) -> impl Iterator<Item = Pair> {
+        self.rails.iter().filter_map(|rail| Some(rail.lost.as_ref()?.1))
+    }
+}
+
 #[derive(Serialize)]
 struct Group<'a> {
     name: String,
@@ -74,8 +81,7 @@ impl Usage {
             _ if has_links => Self::Linked,
             None => Self::Idle,
             Some(History { had_link: false, .. }) => Self::Tried,
-            Some(History { closed: true, lost: None, .. }) => Self::Closed,
-            // A rank that dies says nothing of its links.
+            Some(history) if history.closed && history.loss(false).is_none() => Self::Closed,
             Some(_) => Self::Lost,
         }
     }
@@ -122,7 +128,8 @@ impl<'a> Topology<'a> {
         }
         let complete = |(interfaces, rail): (_, Rail)| {
             let history = histories.get(&interfaces);
-            let History { tries, lost, .. } = history.copied().unwrap_or_default();
+            let tries = history.map_or(0, |it| it.tries);
+            let lost = history.and_then(|it| it.loss(rail.links > 0));
             let lost = lost.map(|(at, pair)| (moment(at - survey.began), pair));
             let Rail { transports, links, .. } = rail;
             Rail {

@@ -76,8 +76,11 @@ impl Findings<'_> {
                 number = fault.index + 1,
             )
         };
-        let (blamed, others): (Vec<_>, Vec<_>) =
-            self.result.faults.iter().partition(|fault| hit.contains_key(&fault.index));
+        let (blamed, others): (Vec<_>, Vec<_>) = self
+            .result
+            .faults
+            .iter()
+            .partition(|it| it.has_struck() && hit.contains_key(&it.index));
         let (struck, idle): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| it.has_struck());
         let title =
             if blamed.is_empty() { "Faults that struck" } else { "Other faults that struck" };
@@ -115,7 +118,7 @@ fn section(Section { title, subject, items, more }: &Section) -> String {
 
 fn item(Item { text: words, causes, pairs }: &Item) -> String {
     let line = |Line { text: words, faults }: &Line| {
-        let link = |index: &usize| format!(" <a href=\"#fault-{0}\">fault {0}</a>", index + 1);
+        let link = |index: &usize| format!(" (<a href=\"#fault-{0}\">fault {0}</a>)", index + 1);
         format!("<li>{}{}</li>", text(words), faults.iter().map(link).collect::<String>())
     };
     let causes: String = causes.iter().map(line).collect();

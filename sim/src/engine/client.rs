@@ -233,12 +233,11 @@ impl Client {
             }
             Link::Datagram { socket, to } => self.sockets.get_mut(&socket).and_then(|socket| {
                 socket.links.insert(to, (claimed, transport));
-                let has_heard_peer = socket.heard.values().any(|&it| it == process_of(claimed));
-                if has_heard_peer {
-                    Some(process_of(claimed))
-                } else {
-                    socket.heard.get(&to).copied()
-                }
+                let (there, peer) = (socket.heard.get(&to).copied(), process_of(claimed));
+                // The search is rare: the peer has been heard only at another of its addresses.
+                let is_elsewhere =
+                    there != Some(peer) && socket.heard.values().any(|&it| it == peer);
+                if is_elsewhere { Some(peer) } else { there }
             }),
             _ => unreachable!("there is no other kind of link"),
         };

@@ -115,7 +115,7 @@ pub(crate) struct ProtocolSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub(crate) psm: toml::Table,
-    /// For a protocol of your own. `gloo` and `nccl` take a `timeout`.
+    /// For a protocol of your own.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub(crate) settings: toml::Table,

@@ -116,9 +116,8 @@ impl Node for Greeter {
 }
 
 const HOSTS: &str = "[[hosts]]\nname = 'node'\ncount = 3\ninterfaces = [{ name = 'eth0', addrs = ['10.0.0.1/24'], rdma = 'roce' }]";
-/// With these the search goes on past every end.
-const ANY_END: &str = "expect = { outcome = ['connected', 'hang', 'error', 'unreachable'], \
-    violations = ['duplicate-link', 'one-sided-link', 'wrong-peer'] }";
+/// With these the search goes on past every end but a violation.
+const ANY_END: &str = "expect.outcome = ['connected', 'hang', 'error', 'unreachable']";
 const BUGS: [&str; 5] = ["sound", "aborts", "stays-silent", "keeps-both", "shares-a-variable"];
 
 fn greeters(bug: &str, pairs: &str, expect: &str) -> Scenario {
@@ -170,7 +169,7 @@ fn robust_is_searched_by_pairs_unless_they_share_something() {
     assert!(by_pairs("name = 'tcp'", "", "") && by_pairs("name = 'cts'", "", ""));
     assert!(!by_pairs("name = 'tcp', backlog = 0", "", ""));
     assert!(!by_pairs("name = 'tcp'", "order = 'in-turn'", ""));
-    assert!(!by_pairs("name = 'tcp'", "", "limits.open_files = 5"));
+    assert!(!by_pairs("name = 'tcp'", "", "limits.open_files = 8"));
 }
 
 #[test]

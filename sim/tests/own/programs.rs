@@ -310,8 +310,8 @@ fn the_reference_shows_every_event_as_it_is_written() {
         let complaint = serde_json::from_str::<T>("\"?\"").unwrap_err().to_string();
         assert_eq!(shown, complaint.split('`').skip(3).step_by(2).collect());
     }
-    check::<Input<String>>("### Inputs\n");
-    check::<Output<String>>("### Outputs\n");
+    check::<Input<String>>("## Inputs\n");
+    check::<Output<String>>("## Outputs\n");
 }
 
 /// Sets two timers at the fence. `fired` is run for each, with its name in `$name`, and `state` is

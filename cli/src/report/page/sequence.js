@@ -2,7 +2,7 @@
 
 const MOST_LANES = 16;
 const MOST_ROWS_OF_ALL = 3000;
-const MOST_MOMENTS = 12;
+const MOST_MOMENTS = 24;
 const HUES = 5;
 
 const pairsByName = new Map(data.pairs.map((entry) => [`${entry.pair}`, entry]));
@@ -175,18 +175,25 @@ function showPair(pair) {
   ];
 }
 
-// Faults, links that go down, and the link that follows one: a failover is easy to miss otherwise.
+// Faults, links that go down, the link that follows one, and each mark's first time after a fault.
+// A failover is easy to miss otherwise.
 function keyMoments() {
   const moments = new Map();
   let isDown = false;
+  let marks;
   for (const { step, row } of drawn.rows.values()) {
     const isBack = isDown && step.tone === "good";
-    const what = { fault: "fault", healed: "fault ends", down: "link down" }[step.tone];
+    const what = ["fault", "healed", "down"].includes(step.tone) && step.text.split(":")[0];
     // Both ranks tell of each, and the first is enough.
     if (isBack || (what && !(isDown && step.tone === "down"))) {
-      moments.set(row, `${what ?? "link up again"} at ${step.at}`);
+      moments.set(row, `${what || "link up again"} at ${step.at}`);
     }
     if (isBack || step.tone === "down") isDown = !isBack;
+    if (step.tone === "fault") marks ??= new Set();
+    if (step.tone === "mark" && marks && !marks.has(step.text)) {
+      marks.add(step.text);
+      moments.set(row, `${step.text} at ${step.at}`);
+    }
   }
   const jump = ([row, label]) => {
     const button = html("button", { type: "button", class: "link" }, label);
@@ -250,7 +257,8 @@ function followAddress() {
     return;
   }
   show(pair);
-  const loss = asked.get("at") === "down" && byId("diagram").querySelector("tr.down, tr.bad");
+  const first = (rows) => byId("diagram").querySelector(rows);
+  const loss = asked.get("at") === "down" && (first("tr.down, tr.bad") ?? first("tr.fault"));
   if (loss) goTo(loss);
   else goToSequence();
 }
