@@ -10,9 +10,10 @@ use wireup_protocol::job::Order;
 use wireup_protocol::settings::{DEFAULT_DEADLINE, DEFAULT_TIME_LIMIT};
 
 use crate::format::chaos::round;
-use crate::format::spec::{FaultSpec, PatternName, Spec};
+use crate::format::spec::{AnchorSpec, FaultSpec, PatternName, Spec};
 use crate::format::units::{Size, Span};
 use crate::model::Model;
+use crate::model::faults::Milestone;
 use crate::model::time::Times;
 
 /// A file, and what it comes to.
@@ -25,7 +26,7 @@ pub(crate) struct Original<'a> {
 /// scenario is always simpler, so the search ends.
 pub(crate) type Step = fn(&Original, usize) -> Option<Spec>;
 
-pub(crate) const STEPS: [Step; 16] = [
+pub(crate) const STEPS: [Step; 18] = [
     drop_faults,
     quicker_launcher,
     hosts::fewer_of_a_kind,
@@ -42,6 +43,8 @@ pub(crate) const STEPS: [Step; 16] = [
     drop_pairs,
     drop_steps,
     drop_variables,
+    |original, n| from_own_dials(original, n, hosts::fewer_of_a_kind),
+    |original, n| from_own_dials(original, n, hosts::drop_host),
 ];
 
 fn edited(original: &Original, edit: impl FnOnce(&mut Spec) -> Option<()>) -> Option<Spec> {
@@ -87,6 +90,20 @@ fn quicker_launcher(original: &Original, n: usize) -> Option<Spec> {
         }
         Some(())
     })
+}
+
+/// The job's nth event is another one once a host has gone, but a rank's own first dial stays. This
+/// has a rank's faults follow that, and takes a step that makes the job smaller.
+fn from_own_dials(original: &Original, n: usize, smaller: Step) -> Option<Spec> {
+    let mut spec = original.spec.clone();
+    for FaultSpec { rank, after, .. } in &mut spec.faults {
+        if rank.is_some() && after.as_ref().is_some_and(|it| it.event < Milestone::Step) {
+            *after = Some(AnchorSpec { event: Milestone::Dial, rank: *rank, ..Default::default() });
+        }
+    }
+    let candidate = smaller(&Original { spec: &spec, ..*original }, n)?;
+    let is_new = spec != *original.spec && candidate != spec;
+    Some(if is_new { candidate } else { original.spec.clone() })
 }
 
 /// A smaller job has left some of a schedule's steps with nothing to do.
