@@ -68,7 +68,9 @@ def anchors(page: Path) -> list[str]:
     headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
     names = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
     # A heading that comes again is numbered.
-    return [f"{name}-{n}" if (n := names[:at].count(name)) else name for at, name in enumerate(names)]
+    return [
+        f"{name}-{n}" if (n := names[:at].count(name)) else name for at, name in enumerate(names)
+    ]
 
 
 def main() -> None:

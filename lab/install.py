@@ -58,6 +58,7 @@ def use(root: Path) -> None:
     empty.mkdir()
     run("../bin/wireup init", empty)
     assert run("../bin/wireup run job.toml", empty).endswith("PASSED\n")
+    run("../bin/wireup init --python && ../bin/wireup run mesh/job.toml --allow-exec", empty)
     run("../bin/wireup report job.toml --out job.html", empty)
     for host in (1, 2):
         (empty / f"node{host}.txt").write_text(CAPTURE.format(host=host))

@@ -13,10 +13,10 @@ use crate::protocols;
 
 const STARTER: &str = include_str!("starter.toml");
 
-/// Files of an example, each after its name.
+/// Files of an example, each after its name. They are linked into this crate, so that its package has them.
 macro_rules! example {
     ($language:literal: $($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../examples/", $language, "/", $name)))),*]
+        [$(($name, include_str!(concat!("starter/", $language, "/", $name)))),*]
     };
 }
 
@@ -99,11 +99,16 @@ fn exists(file: &Path) -> Failure {
 
 /// The tutorial's crate with its bug mended. It depends on the sources that this binary was built from.
 fn rust_crate() -> Vec<(&'static str, String)> {
-    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("it is in the workspace");
+    let own = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut manifest = include_str!("starter/manifest.toml").to_owned();
     for name in ["cli", "protocol", "sim"] {
-        let path = json!(sources.join(name).to_string_lossy()).to_string();
-        manifest = manifest.replace(&format!("\"WIREUP/{name}\""), &path);
+        // A package is unpacked under its own name and version, and has no workspace around it.
+        let source = if own.ends_with("cli") {
+            format!("path = {}", json!(own.with_file_name(name).to_string_lossy()))
+        } else {
+            format!("version = \"={}\"", env!("CARGO_PKG_VERSION"))
+        };
+        manifest = manifest.replace(&format!("path = \"WIREUP/{name}\""), &source);
     }
     let same =
         example!("rust": "job.toml", "pair.toml", "src/lib.rs", "src/main.rs", "src/invariants.rs");

@@ -46,6 +46,15 @@ impl Flow {
         }
     }
 
+    /// Begins again with a restarted peer. If nothing has left yet, the earlier self may have been
+    /// only a late datagram, dead before the messages were queued, so they are kept.
+    pub(super) fn restart(&mut self) {
+        let old = std::mem::take(self);
+        if old.sent == 0 {
+            self.unacknowledged = old.unacknowledged;
+        }
+    }
+
     pub(super) fn has_unacknowledged(&self) -> bool {
         !self.unacknowledged.is_empty()
     }

@@ -376,8 +376,12 @@ impl Psm {
         self.forget(rank, out);
         self.unlink(rank, out);
         let peer = self.peer(rank);
-        (peer.incarnation, peer.flow) = (Some(incarnation), Flow::default());
+        peer.incarnation = Some(incarnation);
+        peer.flow.restart();
         out.peer_restarted(rank);
+        if self.peer(rank).flow.has_unacknowledged() {
+            self.pump(rank, out);
+        }
         true
     }
 
