@@ -27,7 +27,7 @@ macro_rules! example {
 pub(crate) struct InitArgs {
     /// Where to write it [default: job.toml, or for a protocol the folder mesh]
     path: Option<PathBuf>,
-    /// Write a working protocol in Python, with its scenario
+    /// Write a working protocol in Python, with its scenarios
     #[arg(long, conflicts_with = "rust")]
     python: bool,
     /// Write a crate with a working protocol, its scenarios and a snapshot test
@@ -49,8 +49,8 @@ pub(crate) fn init(args: &InitArgs) -> Result<bool, Failure> {
     let within = |(name, text): (&str, String)| (path.join(name), text);
     let command = |words: &[&str]| shlex::try_join(words.iter().copied()).unwrap_or_default();
     let (files, next): (Vec<_>, _) = if args.python {
-        let files =
-            example!("python": "job.toml", "mesh.py").map(|(name, text)| (name, text.into()));
+        let files = example!("python": "job.toml", "pair.toml", "mesh.py")
+            .map(|(name, text)| (name, text.into()));
         let job = argument(&path.join("job.toml"));
         (files.map(within).into(), command(&[protocols::program(), "sweep", &job, "--allow-exec"]))
     } else if args.rust {

@@ -36,7 +36,7 @@ impl Reciter {
     fn answer(&mut self, out: &mut Out<String>) {
         let Some(line) = self.lines.next() else { return };
         match wire::answer(line.as_bytes(), 0) {
-            Ok(mut outputs) => out.outputs().append(&mut outputs),
+            Ok(answer) => out.outputs().extend(answer.outputs),
             Err(_) => out.fail(None, Reason::Crashed, String::new()),
         }
     }
