@@ -79,8 +79,19 @@ impl From<&Cause> for Line {
     }
 }
 
-pub(crate) fn faults_behind<'a>(causes: impl IntoIterator<Item = &'a Cause>) -> BTreeSet<usize> {
+fn faults_behind<'a>(causes: impl IntoIterator<Item = &'a Cause>) -> BTreeSet<usize> {
     causes.into_iter().flat_map(Cause::chain).filter_map(|cause| cause.fault).collect()
+}
+
+/// The faults that some cause names, by index, each with the pairs that it hit.
+pub(crate) fn blamed_faults(result: &RunResult) -> BTreeMap<usize, Vec<(Rank, Rank)>> {
+    let mut blamed: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (rank, peer, causes) in troubles(result) {
+        for fault in faults_behind(causes) {
+            blamed.entry(fault).or_default().extend(peer.map(|peer| (rank, peer)));
+        }
+    }
+    blamed
 }
 
 /// Each rank that failed or is stuck, its peer, and why.
@@ -109,9 +120,9 @@ pub(crate) fn summary(scenario: &Scenario, result: &RunResult) -> Summary {
     }
     let descriptions = scenario.describe_faults(result.seed);
     // The list is cut, so those that a cause names come first.
-    let blamed = faults_behind(troubles(result).flat_map(|(.., causes)| causes));
+    let blamed = blamed_faults(result);
     let mut faults: Vec<_> = result.faults.iter().collect();
-    faults.sort_by_key(|fault| !blamed.contains(&fault.index));
+    faults.sort_by_key(|fault| !blamed.contains_key(&fault.index));
     let struck = faults.iter().filter_map(|fault| {
         let at = duration(Duration::from_nanos(fault.struck_at_ns?));
         Some(format!("fault {}, at {at}: {}", fault.index + 1, descriptions[fault.index]))

@@ -34,12 +34,12 @@ use self::study::{Run, Study, unlogged};
 use self::verdict::Findings;
 use crate::args::{Common, Program};
 use crate::exit::{Failure, verdict};
-use crate::explain::{Advice, advice};
+use crate::explain::advice;
 use crate::output::{eprint, one_line, print, print_json, write_file};
 use crate::overwrite::{Kind, Overwrite};
 use crate::protocols::program;
 use crate::real::rerun;
-use crate::summary::{Printed, Summary, faults_behind, real_summary, summary, troubles};
+use crate::summary::{Printed, Summary, blamed_faults, real_summary, summary};
 
 /// The terminal's diagram leaves out the middle of a longer exchange.
 const MOST_STEPS_PRINTED: usize = 10_000;
@@ -99,22 +99,19 @@ fn of_scenario(args: &ReportArgs, changes: &[Change]) -> Result<bool, Failure> {
     let study = args.study(&run)?;
     let result = &study.result;
     let summary = summary(&scenario, result);
-    let advice = advice_on(result, &scenario, || advice(&args.file, &scenario, changes));
+    let advice = fails_by_its_file(&scenario, result)
+        .then(|| unlogged(|| advice(&args.file, &scenario, changes)))
+        .flatten();
     let findings = Findings { result, summary: &summary, faults: &run.faults, advice };
     let html = page::render(&run, &study, &findings, &args.request(changes))?;
     args.deliver(&html, &summary, result, result)
 }
 
 /// `explain` looks at the file, so its fix is no answer to a fault that the seed drew.
-fn advice_on(
-    result: &RunResult,
-    scenario: &Scenario,
-    ask: impl FnOnce() -> Option<Advice>,
-) -> Option<Advice> {
-    let listed = result.faults.len() - scenario.drawn_faults(result.seed).len();
-    let blamed = faults_behind(troubles(result).flat_map(|(.., causes)| causes));
-    let is_the_files = !result.is_clean() && blamed.iter().all(|&index| index < listed);
-    is_the_files.then(|| unlogged(ask))?
+fn fails_by_its_file(scenario: &Scenario, result: &RunResult) -> bool {
+    let listed = || result.faults.len() - scenario.drawn_faults(result.seed).len();
+    !result.is_clean()
+        && blamed_faults(result).keys().next_back().is_none_or(|&last| last < listed())
 }
 
 fn of_programs(

@@ -1,6 +1,6 @@
 //! The top of a page: the outcome, its cause, the fix, and the part that each fault played.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use wireup_protocol::Rank;
@@ -10,7 +10,7 @@ use wireup_protocol::text::{count, duration};
 use super::frame::text;
 use super::pair::Pair;
 use crate::explain::Advice;
-use crate::summary::{Item, Line, Section, Subject, Summary, faults_behind, troubles};
+use crate::summary::{Item, Line, Section, Subject, Summary, blamed_faults};
 
 /// Further items are folded, so that the drawings stay near the top.
 const TROUBLES_UNFOLDED: usize = 2;
@@ -60,12 +60,7 @@ impl Findings<'_> {
     }
 
     fn faults(&self) -> String {
-        let mut hit: BTreeMap<usize, Vec<(Rank, Rank)>> = BTreeMap::new();
-        for (rank, peer, causes) in troubles(self.result) {
-            for fault in faults_behind(causes) {
-                hit.entry(fault).or_default().extend(peer.map(|peer| (rank, peer)));
-            }
-        }
+        let hit = blamed_faults(self.result);
         let item = |fault: &FaultReport| {
             let at = fault.struck_at_ns.map(|at| duration(Duration::from_nanos(at)));
             format!(

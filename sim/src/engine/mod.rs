@@ -34,7 +34,7 @@ pub(crate) use self::stepping::{Allowance, Extent, Step, Stepped, Steps, fault_n
 use self::strangers::Strangers;
 use crate::held::Held;
 pub(crate) use crate::kernel::NO_TIME;
-use crate::kernel::{Choices, Event, Kernel, Misuse, Notice, Pipe, ProcessId};
+use crate::kernel::{Choices, Event, Kernel, Misuse, Pipe, ProcessId};
 use crate::model::Model;
 pub use crate::model::Stop;
 use crate::model::faults::Effect;
@@ -241,19 +241,11 @@ impl<'a, 't, N: Node, P: Pipe> World<'a, 't, N, P> {
     }
 
     fn take_notices(&mut self) {
-        for notice in self.site.kernel.cx.take_notices() {
-            match notice {
-                Notice::Found(flow, finding) => self.notes.set(flow, finding),
-                Notice::Cleared(flow) => self.notes.clear(flow),
-                Notice::Failed(flow) => self.notes.make_fatal(flow),
-                Notice::Struck(fault) => self.site.strike(fault),
-                // Nobody is to blame for what a stranger does.
-                Notice::Misused(process, misuse) => {
-                    if let Some(rank) = self.site.rank(process) {
-                        let (name, detail) = self.describe(misuse);
-                        self.ranks.violation(rank, name, detail);
-                    }
-                }
+        for (process, misuse) in self.site.take_notices(&mut self.notes) {
+            // Nobody is to blame for what a stranger does.
+            if let Some(rank) = self.site.rank(process) {
+                let (name, detail) = self.describe(misuse);
+                self.ranks.violation(rank, name, detail);
             }
         }
     }

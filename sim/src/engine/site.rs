@@ -4,8 +4,9 @@ use wireup_protocol::Rank;
 
 use super::alarms::{Alarm, Alarms};
 use super::faults::{ActiveFaults, Stage};
+use super::notes::Notes;
 use super::{process_of, rank_of};
-use crate::kernel::{AlarmId, Event, Kernel, Pipe, ProcessId, Timeline};
+use crate::kernel::{AlarmId, Event, Kernel, Misuse, Notice, Pipe, ProcessId, Timeline};
 use crate::model::Model;
 use crate::model::faults::{Effect, Milestone};
 use crate::model::time::{Micros, Times};
@@ -151,6 +152,21 @@ impl<'a, 't, T, P: Pipe> Site<'a, 't, T, P> {
             self.fault_triggered_at = Some(self.now());
             self.arm(fault);
         }
+    }
+
+    /// Files what the kernel has noticed, and returns the misuses of queue pairs among it.
+    pub(super) fn take_notices(&mut self, notes: &mut Notes) -> Vec<(ProcessId, Misuse)> {
+        let mut misuses = Vec::new();
+        for notice in self.kernel.cx.take_notices() {
+            match notice {
+                Notice::Found(flow, finding) => notes.set(flow, finding),
+                Notice::Cleared(flow) => notes.clear(flow),
+                Notice::Failed(flow) => notes.make_fatal(flow),
+                Notice::Struck(fault) => self.strike(fault),
+                Notice::Misused(process, misuse) => misuses.push((process, misuse)),
+            }
+        }
+        misuses
     }
 
     /// If so, what is sent in this instant must wait until the fault is in force.

@@ -17,7 +17,7 @@ use crate::engine::faults::{ActiveFaults, Stage};
 use crate::engine::notes::Notes;
 use crate::engine::site::Site;
 use crate::engine::strangers::Strangers;
-use crate::kernel::{Choices, Event, FastPipe, Fd, Kernel, Notice, ProcessId, Source};
+use crate::kernel::{Choices, Event, FastPipe, Fd, Kernel, ProcessId, Source};
 use crate::model::Model;
 use crate::model::fabric::HostId;
 use crate::model::faults::Effect;
@@ -294,15 +294,8 @@ impl<'a> Cluster<'a> {
     }
 
     fn take_notices(&mut self) {
-        for notice in self.site.kernel.cx.take_notices() {
-            match notice {
-                Notice::Found(flow, finding) => self.notes.set(flow, finding),
-                Notice::Cleared(flow) => self.notes.clear(flow),
-                Notice::Failed(flow) => self.notes.make_fatal(flow),
-                Notice::Struck(fault) => self.site.strike(fault),
-                Notice::Misused(..) => unreachable!("programs have no queue pairs"),
-            }
-        }
+        let misuses = self.site.take_notices(&mut self.notes);
+        assert!(misuses.is_empty(), "programs have no queue pairs");
     }
 
     /// The ports of a host that an outsider can dial.
